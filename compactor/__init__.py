@@ -1,0 +1,1 @@
+"""The service that turns raw segments into Parquet, and keeps the bucket tidy."""

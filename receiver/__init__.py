@@ -1,0 +1,1 @@
+"""The service that turns signed requests into raw segments."""

@@ -1,0 +1,1 @@
+"""What the receiver and the compactor have in common."""

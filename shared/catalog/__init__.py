@@ -1,0 +1,1 @@
+"""How a source appears in SQL: its tables and views, on Trino and on embedded DuckDB."""

@@ -1,0 +1,36 @@
+"""A DuckDB session that can read the store."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from tempfile import TemporaryDirectory
+
+import duckdb
+
+from shared.errors import QueryError
+from shared.store import Store
+
+
+@contextmanager
+def duckdb_over(
+    store: Store, loop: asyncio.AbstractEventLoop
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A blocking, in-memory session that opens any `store.url(key)`.
+
+    Use it in a thread: it reads a bucket through the store, which runs on `loop`.
+    """
+    with (
+        TemporaryDirectory(prefix="hooklake-") as spill,
+        closing(
+            duckdb.connect(config={"temp_directory": spill, "autoinstall_known_extensions": False})
+        ) as session,
+    ):
+        session.execute("SET TimeZone = 'UTC'")
+        if store.url("").startswith("s3://"):
+            from shared.store.filesystem import StoreFileSystem
+
+            session.register_filesystem(StoreFileSystem(store, loop))
+        try:
+            yield session
+        except duckdb.Error as error:
+            raise QueryError(str(error), type(error).__name__) from error

@@ -1,0 +1,45 @@
+"""Errors, sorted by what the caller does next. Each message names the cause and the remedy."""
+
+
+class HooklakeError(Exception):
+    """The root. The command line prints one of these without a traceback."""
+
+
+class ConfigError(HooklakeError):
+    """A setting or a secret must change."""
+
+
+class InputError(HooklakeError):
+    """An argument or an input file must change."""
+
+
+class Unavailable(HooklakeError):
+    """A server failed or did not answer. Try again; a write may have landed all the same."""
+
+
+class StoreUnavailable(Unavailable):
+    """The store failed or did not answer."""
+
+
+class EngineUnavailable(Unavailable):
+    """Trino failed or did not answer."""
+
+
+class NotFound(HooklakeError):
+    """The store has no such object."""
+
+
+class Conflict(HooklakeError):
+    """Another writer got there first. Read again and plan again."""
+
+
+class Damaged(HooklakeError):
+    """A stored object cannot be read. Trying again will not help."""
+
+
+class QueryError(HooklakeError):
+    """The engine refused a statement. `name` is its code for the reason."""
+
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
+        self.name = name

@@ -1,0 +1,22 @@
+"""Object storage: one protocol, served by S3 or by a local directory."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from shared.config import StoreSettings
+from shared.store.directory import DirectoryStore
+from shared.store.protocol import Entry, Store, Versioned
+
+__all__ = ["Entry", "Store", "Versioned", "open_store"]
+
+
+@asynccontextmanager
+async def open_store(settings: StoreSettings) -> AsyncIterator[Store]:
+    if settings.is_s3:
+        from shared.store.s3 import open_s3  # botocore takes a fifth of a second to import
+
+        async with open_s3(settings) as store:
+            yield store
+    else:
+        yield DirectoryStore(Path(settings.url))

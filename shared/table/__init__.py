@@ -1,0 +1,1 @@
+"""One source in the store: its windows, segments, snapshots and files."""

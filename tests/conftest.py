@@ -1,0 +1,64 @@
+import json
+import os
+import secrets
+
+import pytest
+from hypothesis import settings
+
+from shared.catalog.client import Trino
+from shared.config import Connection, StoreSettings
+from shared.store import open_store
+from tests.support import servers
+
+os.environ.update(servers.AWS_ENVIRONMENT)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+RUNNING = json.loads(os.environ.get("HOOKLAKE_TEST_SERVERS", "{}"))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "s3_url" in item.fixturenames:
+            item.add_marker("servers")
+
+
+@pytest.fixture(scope="session")
+def s3_url(tmp_path_factory):
+    if RUNNING:
+        yield RUNNING["s3"]
+    else:
+        with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def trino_url(tmp_path_factory, s3_url):
+    if RUNNING:
+        yield RUNNING["trino"]
+    else:
+        with servers.trino(tmp_path_factory.mktemp("trino"), s3_url) as server:
+            yield server.url
+
+
+@pytest.fixture
+def s3_section(s3_url):
+    """A `[store]` with a prefix of its own."""
+    return {"url": f"s3://{servers.BUCKET}/{secrets.token_hex(6)}", "endpoint": s3_url}
+
+
+@pytest.fixture
+def trino_section(trino_url):
+    """A `[connections.default]` with a schema of its own, which does not exist yet."""
+    return {"url": trino_url, "catalog": "hive", "schema": f"test_{secrets.token_hex(6)}"}
+
+
+@pytest.fixture
+async def s3_store(s3_section):
+    async with open_store(StoreSettings(**s3_section)) as store:
+        yield store
+
+
+@pytest.fixture
+def trino(trino_section):
+    return Trino(Connection(**trino_section))

@@ -1,0 +1,205 @@
+"""Real Trino and SeaweedFS, installed from conda-forge and run on loopback.
+
+`python -m tests.support.servers` keeps a pair running and prints the variable that makes test
+runs use it instead of starting their own.
+"""
+
+import asyncio
+import fcntl
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import rattler
+import requests
+
+ROOT = Path(__file__).parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hooklake"
+TRINO_VERSION = "434"
+SEAWEEDFS_VERSION = "4.18"
+BUCKET = "hooks"
+AWS_ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "hooklake",
+    "AWS_SECRET_ACCESS_KEY": "only-for-tests",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def install(spec):
+    """Return the prefix that holds a conda-forge package, installing it on first use."""
+    prefix = CACHE / spec.replace("==", "-")
+    CACHE.mkdir(parents=True, exist_ok=True)
+
+    async def solve_and_install():
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [spec], virtual_packages=virtual)
+        await rattler.install(records, prefix, show_progress=False)
+
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "installed").exists():
+            asyncio.run(solve_and_install())
+            (prefix / "installed").touch()
+    return prefix
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [held.getsockname()[1] for held in sockets]
+
+
+class Process:
+    """A child process that logs to a file and counts as started once `ready()` is true."""
+
+    def __init__(self, command, *, log, ready, env=None, cwd=None):
+        self.command, self.log, self.ready, self.cwd = command, log, ready, cwd
+        self.env = os.environ | AWS_ENVIRONMENT | (env or {})
+
+    def spawn(self):
+        with self.log.open("ab") as log:
+            self.popen = subprocess.Popen(
+                list(map(str, self.command)),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                cwd=self.cwd,
+                start_new_session=True,
+            )
+
+    def start(self):
+        self.spawn()
+        deadline = time.monotonic() + 180
+        while self.popen.poll() is None and time.monotonic() < deadline:
+            try:
+                if self.ready():
+                    return self
+            except requests.RequestException:
+                pass
+            time.sleep(0.1)
+        self.kill()
+        raise RuntimeError(f"{self.command[0]} did not start:\n{self.log.read_text()[-4000:]}")
+
+    def signal(self, number):
+        """Signal the process and its children."""
+        if self.popen.poll() is None:
+            os.killpg(self.popen.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.popen.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+
+def answers(url):
+    return lambda: requests.get(url, timeout=5).ok
+
+
+def seaweedfs(directory, arguments=("server", "-s3", "-master.telemetry=false")):
+    """An S3 server with the bucket `BUCKET`, at the returned process's `url`."""
+    weed = install(f"seaweedfs=={SEAWEEDFS_VERSION}") / "bin/weed"
+    names = [
+        f"{part}.port{grpc}"
+        for part in ("s3", "master", "volume", "filer")
+        for grpc in ("", ".grpc")
+    ]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    url = f"http://127.0.0.1:{ports['s3.port']}"
+    directory.mkdir(parents=True, exist_ok=True)
+
+    def ready():
+        # The filer takes unsigned requests, and a directory under /buckets is a bucket.
+        path = f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/ready"
+        return answers(f"{url}/healthz")() and requests.put(path, b"ready", timeout=30).ok
+
+    command = [weed, *arguments, f"-dir={directory}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+    command += ["-s3.port.iceberg=0", "-volume.max=100", "-master.volumeSizeLimitMB=1024"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    process = Process(command, log=directory / "weed.log", ready=ready, cwd=directory)
+    process.url = url
+    return process
+
+
+def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
+    """A Trino node with the project's catalog file: a coordinator, or a worker of the one given.
+
+    The JVM is far from UTC, so that a time which depends on its zone comes out wrong.
+    """
+    prefix = install(f"trino-server=={TRINO_VERSION}")
+    home = prefix / "opt/trino-server"
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    etc = directory / "etc"
+    (etc / "catalog").mkdir(parents=True)
+    (directory / "plugin").mkdir()
+    (directory / "plugin/hive").symlink_to(home / "plugin/hive")
+    (etc / "catalog/hive.properties").symlink_to(ROOT / "deploy/trino/hive.properties")
+    files = {
+        "node.properties": [
+            "node.environment=test",
+            f"node.id=node-{port}",
+            f"node.data-dir={directory / 'data'}",
+            "node.bind-ip=127.0.0.1",
+            "node.internal-address=127.0.0.1",
+        ],
+        "config.properties": [
+            f"coordinator={str(not coordinator).lower()}",
+            f"http-server.http.port={port}",
+            f"discovery.uri={coordinator or url}",
+            f"plugin.dir={directory / 'plugin'}",
+            *([] if runs_tasks else ["node-scheduler.include-coordinator=false"]),
+        ],
+        "jvm.config": [
+            "-Xmx4G",
+            "-XX:+ExitOnOutOfMemoryError",
+            "-XX:ReservedCodeCacheSize=512M",
+            "-Djdk.attach.allowAttachSelf=true",
+            "-Dfile.encoding=UTF-8",
+            "-Duser.timezone=Asia/Kathmandu",
+        ],
+    }
+    for name, lines in files.items():
+        (etc / name).write_text("\n".join(lines))
+
+    process = Process(
+        [sys.executable, home / "bin/launcher.py", "run", "--etc-dir", etc],
+        log=directory / "trino.log",
+        ready=lambda: not requests.get(f"{url}/v1/info", timeout=5).json()["starting"],
+        env={
+            "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "S3_ENDPOINT": s3_url,
+            "METASTORE_DIR": f"file://{directory / 'metastore'}",
+        },
+    )
+    process.url = url
+    return process
+
+
+@contextmanager
+def both(directory):
+    with seaweedfs(directory / "s3") as s3, trino(directory / "trino", s3.url) as engine:
+        yield s3, engine
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with tempfile.TemporaryDirectory() as scratch, both(Path(scratch)) as (s3, engine):
+        urls = json.dumps({"s3": s3.url, "trino": engine.url})
+        print(f"export HOOKLAKE_TEST_SERVERS='{urls}'", flush=True)
+        signal.pause()

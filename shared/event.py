@@ -35,4 +35,4 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     headers: dict[str, str] | None = None
     body: Body | None = None
     problem: str | None = None
-    line: int = 0
+    line: int = -1  # set as the segment is written

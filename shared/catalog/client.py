@@ -1,7 +1,7 @@
 """Trino's client, with its errors translated and its blocking calls kept off the event loop."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ from trino.exceptions import Error, HttpError, TrinoQueryError
 
 from shared.config import Connection
 from shared.errors import ConfigError, EngineUnavailable, QueryError
+from shared.threads import in_daemon_thread
 
 TIMEOUT_SECONDS = 30
+STATEMENTS_AT_ONCE = 8
 PASSING_ERRORS = {"SERVER_STARTING_UP", "SERVER_SHUTTING_DOWN", "NO_NODES_AVAILABLE"}
 
 
@@ -50,16 +52,26 @@ class Trino:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._turns = asyncio.Semaphore(STATEMENTS_AT_ONCE)
 
-    async def execute(self, statement: str, *, tolerate: tuple[str, ...] = ()) -> list[list[Any]]:
-        """Return the rows, or none if Trino answers with an `error_name` in `tolerate`."""
+    async def execute(
+        self,
+        statement: str,
+        *,
+        tolerate: tuple[str, ...] = (),
+        confirm: Callable[[], Awaitable[None]] | None = None,
+    ) -> list[list[Any]]:
+        """Return the rows, or none if Trino answers with an `error_name` in `tolerate`.
 
-        def run() -> list[list[Any]]:
-            with self.cursor() as cursor:
-                return list(cursor.execute(statement).fetchall())
-
+        With `confirm`, run in a transaction that is opened before `confirm` is awaited.
+        """
         try:
-            return await asyncio.to_thread(run)
+            async with self._turns:
+                with self.translating(), closing(self.connect()) as session:
+                    if confirm:
+                        await in_daemon_thread(session.start_transaction)
+                        await confirm()
+                    return await in_daemon_thread(lambda: _run(session, statement))
         except QueryError as error:
             if error.name in tolerate:
                 return []
@@ -111,3 +123,11 @@ class Trino:
                 f"no answer from Trino at {self.connection.url} ({reason}): "
                 "check the connection's url and credentials, and that Trino is up"
             ) from error
+
+
+def _run(session: Any, statement: str) -> list[list[Any]]:
+    rows = list(session.cursor().execute(statement).fetchall())
+    if session.transaction:
+        # As a statement, so that a failure keeps its `error_name`.
+        session.cursor().execute("COMMIT").fetchall()
+    return rows

@@ -107,6 +107,7 @@ class Source(SenderSettings, TypedSettings):
     dedup_horizon: Duration = default("4d")
     segment_retention: Duration = default("1d")
     retention: Duration = default("forever")
+    silent_after: Duration = default("6h")
 
     @model_validator(mode="before")
     @classmethod
@@ -120,7 +121,11 @@ class Source(SenderSettings, TypedSettings):
 
     @classmethod
     def over(cls, preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        return preset | given
+        """A source's keys replace its preset's, but add to what it redacts, keeps and pins."""
+        merged = preset | given | cls.sender_over(preset, given)
+        if isinstance(given.get("columns"), dict):
+            merged["columns"] = preset.get("columns", {}) | given["columns"]
+        return merged
 
     @field_validator("name")
     @classmethod
@@ -176,7 +181,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _names_differ_in_sql(self) -> Self:
-        owners: dict[str, str] = default({})
+        owners: dict[str, str] = {}
         for name in self.sources:
             for relation in Names.of(name):
                 if (other := owners.setdefault(relation, name)) != name:

@@ -6,7 +6,7 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -43,7 +43,7 @@ class DirectoryStore:
 
     async def list(
         self, prefix: str, *, after: str = "", limit: int | None = None
-    ) -> AsyncIterator[Entry]:
+    ) -> AsyncGenerator[Entry]:
         entries = islice(self._walk(prefix, after), limit)
         while page := await self._on_disk(prefix, lambda _: tuple(islice(entries, PAGE))):
             for entry in page:

@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -34,7 +34,7 @@ class Store(Protocol):
 
     def list(
         self, prefix: str, *, after: str = "", limit: int | None = None
-    ) -> AsyncIterator[Entry]:
+    ) -> AsyncGenerator[Entry]:
         """The objects below a prefix that ends in `/`, in key order, starting past `after`."""
 
     async def put(self, key: str, body: bytes | Path) -> None:

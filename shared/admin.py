@@ -1,0 +1,78 @@
+"""The admin port that both services open: probes and metrics, and whatever else is mounted."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from shared.config.values import Address
+from shared.errors import ConfigError
+
+
+def metric(
+    name: str, meaning: str, values: Mapping[Any, float], labels: Sequence[str] = ("source",)
+) -> Metric:
+    """A counter if the name ends in `_total`, else a gauge. `values` is keyed by the labels."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"hooklake_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key if isinstance(key, tuple) else [key], value)
+    return family
+
+
+class _Metrics(Collector):
+    def __init__(self, metrics: Callable[[], Iterable[Metric]]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics()
+
+
+def admin_app(
+    *, ready: Callable[[], bool], metrics: Callable[[], Iterable[Metric]]
+) -> web.Application:
+    registry = CollectorRegistry()
+    registry.register(_Metrics(metrics))
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        return (
+            web.Response(text="ready\n")
+            if ready()
+            else web.Response(status=503, text="not ready\n")
+        )
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)]
+    )
+    return app
+
+
+@asynccontextmanager
+async def listening(
+    runner: web.BaseRunner, address: Address, setting: str, *, shared: bool = False
+) -> AsyncIterator[None]:
+    """Serve on the address; with `shared`, beside other processes. Leaving drains the requests."""
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *address, backlog=4096, reuse_port=shared).start()
+        except OSError as error:
+            raise ConfigError(
+                f"cannot listen on {address} ({error.strerror}): change {setting}"
+            ) from None
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,103 @@
+"""The statements that change Trino's catalog. Each is safe to repeat."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from shared.catalog.client import Trino, target_for
+from shared.catalog.relations import ExternalTable, View
+from shared.errors import QueryError
+from shared.sql import identifier, literal, literals
+
+RACE_LOST = (
+    "ALREADY_EXISTS",
+    "SCHEMA_ALREADY_EXISTS",
+    "TABLE_ALREADY_EXISTS",
+    "COLUMN_ALREADY_EXISTS",
+)
+
+
+class Metastore:
+    def __init__(self, trino: Trino) -> None:
+        self.trino = trino
+        self.target = target_for(trino.connection)
+
+    async def comments(self, names: Iterable[str]) -> dict[str, str | None]:
+        """The comments of those tables and views that exist."""
+        catalog, schema = map(literal, self.target)
+        # One name a branch: given a list, Trino reads every table in the schema.
+        statement = " UNION ALL ".join(
+            "SELECT table_name, comment FROM system.metadata.table_comments WHERE catalog_name = "
+            f"{catalog} AND schema_name = {schema} AND table_name = {literal(name)}"
+            for name in names
+        )
+        return {row[0]: row[1] for row in await self.trino.execute(statement)}
+
+    async def create_schema(self) -> None:
+        # Asked first, because Trino checks the right to create even what exists.
+        found = await self.trino.execute(f"SHOW SCHEMAS FROM {identifier(self.target.catalog)}")
+        if [self.target.schema] not in found:
+            statement = f"CREATE SCHEMA IF NOT EXISTS {identifier(*self.target)}"
+            await self.trino.execute(statement, tolerate=RACE_LOST)
+
+    async def create_table(self, table: ExternalTable) -> None:
+        types = table.columns | dict.fromkeys(table.partitioned_by, "varchar")
+        columns = ", ".join(f"{identifier(name)} {sql}" for name, sql in types.items())
+        await self.trino.execute(
+            f"CREATE TABLE IF NOT EXISTS {table.name} ({columns}) WITH ("
+            f"format = {literal(table.format)}, external_location = {literal(table.location)}, "
+            f"partitioned_by = ARRAY[{literals(table.partitioned_by)}])",
+            tolerate=RACE_LOST,
+        )
+
+    async def add_columns(self, table: ExternalTable) -> None:
+        present = {row[0] for row in await self.trino.execute(f"SHOW COLUMNS FROM {table.name}")}
+        for name, sql in table.columns.items():
+            if name not in present:
+                statement = f"ALTER TABLE {table.name} ADD COLUMN IF NOT EXISTS {name} {sql}"
+                await self.trino.execute(statement, tolerate=RACE_LOST)
+
+    async def set_comment(self, table: ExternalTable) -> None:
+        await self.trino.execute(f"COMMENT ON TABLE {table.name} IS {literal(table.comment)}")
+
+    async def partitions(self, table: str) -> set[tuple[str, ...]]:
+        return set(map(tuple, await self.trino.execute(f'SELECT * FROM "{table}$partitions"')))
+
+    async def count(self, view: str, condition: str) -> int:
+        return int(
+            (await self.trino.execute(f"SELECT count(*) FROM {view} WHERE {condition}"))[0][0]
+        )
+
+    async def register(self, table: str, labels: dict[str, str], location: str) -> bool:
+        """Return False if the partition is registered at another location."""
+        try:
+            await self.trino.execute(self._call("register_partition", table, labels, location))
+        except QueryError as error:
+            if error.name != "ALREADY_EXISTS":
+                raise
+            return location in str(error)
+        return True
+
+    async def unregister(self, table: str, labels: dict[str, str]) -> None:
+        call = self._call("unregister_partition", table, labels)
+        await self.trino.execute(call, tolerate=("NOT_FOUND",))
+
+    async def write_view(
+        self, view: View, *, replace: bool, confirm: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Write the view unless `confirm` raises.
+
+        Trino aborts a transaction that idles for five minutes. So a process that freezes after
+        confirming cannot wake up much later and put back a view whose files are gone.
+        """
+        verb = "CREATE OR REPLACE" if replace else "CREATE"
+        statement = f"{verb} VIEW {view.name} COMMENT {literal(view.comment)} AS\n{view.text}"
+        await self.trino.execute(statement, tolerate=() if replace else RACE_LOST, confirm=confirm)
+
+    async def drop(self, *, views: Sequence[str] = (), tables: Sequence[str] = ()) -> None:
+        for kind, names in (("VIEW", views), ("TABLE", tables)):
+            for name in names:
+                await self.trino.execute(f"DROP {kind} IF EXISTS {name}")
+
+    def _call(self, procedure: str, table: str, labels: dict[str, str], *rest: str) -> str:
+        arguments = [literals([self.target.schema, table]), f"ARRAY[{literals(labels)}]"]
+        arguments += [f"ARRAY[{literals(labels.values())}]", *map(literal, rest)]
+        return f"CALL {identifier(self.target.catalog)}.system.{procedure}({', '.join(arguments)})"

@@ -1,0 +1,120 @@
+"""An HTTP server whose clients cannot make it hold more than a fixed number of bytes.
+
+A request cannot be authenticated until all of it has arrived. Until then its bytes count against
+one budget, and when that runs out, the request that has held the most for longest is dropped.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+MAX_CONNECTIONS = 8192
+IDLE_SECONDS = 3630  # longer than load balancers keep a connection, so they are the ones to close
+STALL_SECONDS = 60
+MAX_HEADER_BYTES = 64 * 2**10  # Firehose sends up to 50 KB of attributes in one
+
+# aiohttp logs the text of a request that it cannot parse, and that may hold a credential.
+_SILENT = logging.Logger("aiohttp.server", logging.CRITICAL)
+
+
+class BodyTooLarge(Exception):
+    """The body is longer than its source allows."""
+
+
+class BodyDropped(Exception):
+    """The body stalled, or was crowded out by others."""
+
+
+class BoundedServer(web.Server):
+    def __init__(
+        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], limit_bytes: int
+    ) -> None:
+        super().__init__(handler)
+        self.limit_bytes = limit_bytes
+        self.unread_bytes = 0
+        self.open: dict[Connection, None] = {}
+
+    def __call__(self) -> "Connection":
+        return Connection(self)
+
+    def make_room(self) -> None:
+        now = time.monotonic()
+        while self.unread_bytes > self.limit_bytes:
+            max(
+                self.open,
+                key=lambda each: (each.unread_bytes * (now - each.since), each.unread_bytes),
+            ).drop()
+
+
+class Connection(web.RequestHandler):
+    def __init__(self, server: BoundedServer) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            keepalive_timeout=IDLE_SECONDS,
+            max_field_size=MAX_HEADER_BYTES,
+            auto_decompress=False,  # signatures cover the bytes as sent
+            access_log=None,  # type: ignore[arg-type]
+            logger=_SILENT,
+        )
+        self.unread_bytes = 0
+        self.since = time.monotonic()
+        self.answering = False
+        self._server = server
+        self._reading: web.BaseRequest | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        connections = self._server.open
+        connections[self] = None
+        if len(connections) > MAX_CONNECTIONS:
+            idle = [each for each in connections if not each.answering]
+            min(idle, key=lambda each: each.since).drop()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.release()
+        self._server.open.pop(self, None)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if not self.unread_bytes:
+            self.since = time.monotonic()
+        server = self._server
+        self.unread_bytes += len(data)
+        server.unread_bytes += len(data)
+        super().data_received(data)
+        if server.unread_bytes > server.limit_bytes:
+            server.make_room()
+
+    def release(self) -> None:
+        self._server.unread_bytes -= self.unread_bytes
+        self.unread_bytes = 0
+
+    def drop(self) -> None:
+        self.release()
+        if self._reading:
+            self._reading.content.set_exception(BodyDropped("too many bodies are arriving at once"))
+            self._reading = None
+        else:
+            self.force_close()
+
+    async def read_body(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
+        """For a body that did not arrive whole with its headers."""
+        if (request.content_length or 0) > limit_bytes:
+            raise BodyTooLarge
+        if request.headers.get("Expect", "").lower() == "100-continue" and self.transport:
+            self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks, size, self._reading = [], 0, request
+        try:
+            while chunk := await asyncio.wait_for(request.content.readany(), STALL_SECONDS):
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit_bytes:
+                    raise BodyTooLarge
+        except TimeoutError:
+            raise BodyDropped(f"the body stalled for {STALL_SECONDS} s") from None
+        finally:
+            self._reading = None
+        return b"".join(chunks)

@@ -1,0 +1,148 @@
+"""`/hooks/{source}`: from an HTTP request to its reply."""
+
+import math
+import time
+
+import structlog
+from aiohttp import web
+
+from receiver.connections import BodyDropped, BodyTooLarge, Connection
+from receiver.intake import Intake
+from receiver.pace import TokenBucket
+from receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated
+from receiver.tally import Outcome
+from shared.config.model import ReceiverSettings
+
+RETRY_AFTER_SECONDS = 5
+STATUS = {
+    Outcome.STORED: 200,
+    Outcome.SPOOLED: 200,
+    Outcome.BAD_REQUEST: 400,
+    Outcome.UNAUTHENTICATED: 401,
+    Outcome.TOO_LARGE: 413,
+    Outcome.RATE_LIMITED: 429,
+    Outcome.UNAVAILABLE: 503,
+}
+
+log = structlog.get_logger()
+
+
+class Hook:
+    """One source's endpoint."""
+
+    def __init__(self, sender: Sender, intake: Intake, settings: ReceiverSettings) -> None:
+        self.intake = intake
+        self.max_body_bytes = int(sender.source.max_body_bytes)
+        self._sender = sender
+        self._public_url = settings.public_url
+        self._rate = None
+        if sender.source.rate_limit:
+            rate = sender.source.rate_limit / settings.workers
+            self._rate = TokenBucket(rate, burst=max(1, rate))
+
+    async def answer(
+        self, http: web.BaseRequest, connection: Connection, token: str, query: str
+    ) -> web.Response:
+        url = http.raw_path
+        if self._sender.signs_url:
+            url = (self._public_url or f"http://{http.host}") + url
+        request = Request(http.method, url, token, query, http.headers, b"")
+        try:
+            if http.content.is_eof() and http.content.total_bytes <= self.max_body_bytes:
+                request.body = http.content.read_nowait()
+            else:
+                request.body = await connection.read_body(http, self.max_body_bytes)
+        except BodyTooLarge:
+            return self._hang_up(request, Outcome.TOO_LARGE, "the body is over max_body")
+        except BodyDropped as reason:
+            return self._hang_up(request, Outcome.UNAVAILABLE, str(reason))
+        except (OSError, web.RequestPayloadError):
+            return self._hang_up(request, Outcome.BAD_REQUEST, "the body was cut short")
+        finally:
+            connection.release()
+
+        batcher = self.intake.batcher
+        if not batcher.has_room():
+            return self._refuse(request, Outcome.UNAVAILABLE, "receiver.max_buffer is full")
+        try:
+            received = self._sender.receive(request, time.time())
+        except Unauthenticated as refusal:
+            return self._refuse(request, Outcome.UNAUTHENTICATED, refusal.reason)
+        except TooLarge as reason:
+            return self._refuse(request, Outcome.TOO_LARGE, str(reason))
+
+        if isinstance(received, Reply):
+            self.intake.tally.count(
+                Outcome.HANDSHAKE if received.status < 400 else Outcome.BAD_REQUEST
+            )
+            return _response(received)
+        if self._rate and not self._rate.allows(now := time.monotonic()):
+            wait = math.ceil(self._rate.wait(now))
+            return self._refuse(request, Outcome.RATE_LIMITED, "over rate_limit", wait)
+        if not received:
+            self.intake.tally.count(Outcome.STORED)
+            return self._reply(request, Outcome.STORED)
+        connection.answering = True
+        outcome = await batcher.add(received)
+        connection.answering = False
+        return self._reply(request, outcome)
+
+    def _hang_up(self, request: Request, outcome: Outcome, reason: str) -> web.Response:
+        response = self._refuse(request, outcome, reason)
+        response.force_close()
+        return response
+
+    def _refuse(
+        self,
+        request: Request,
+        outcome: Outcome,
+        reason: str,
+        retry_after: int = RETRY_AFTER_SECONDS,
+    ) -> web.Response:
+        """The reason goes to the log, and not to the caller."""
+        self.intake.refuse(outcome, reason)
+        return self._reply(request, outcome, retry_after)
+
+    def _reply(
+        self, request: Request, outcome: Outcome, retry_after: int = RETRY_AFTER_SECONDS
+    ) -> web.Response:
+        status = STATUS[outcome]
+        reply = self._sender.reply(request, status)
+        response = _response(reply) if reply else web.Response(status=status)
+        if status >= 429:
+            response.headers["Retry-After"] = str(retry_after)
+        return response
+
+
+class Hooks:
+    """Routes by hand: `web.Application` would cost a third of the request rate."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Hook] = {}
+        self.unknown_source_requests = 0
+        self.closing = False
+
+    async def handle(self, http: web.BaseRequest) -> web.Response:
+        connection: Connection = http.protocol  # type: ignore[assignment]
+        path, _, query = http.raw_path.partition("?")
+        name, _, token = path[len("/hooks/") :].partition("/")
+        if (hook := self.by_name.get(name)) and path.startswith("/hooks/"):
+            try:
+                response = await hook.answer(http, connection, token, query)
+            except Exception:  # 503 rather than 500: more senders try again
+                log.exception("request failed", source=name)
+                response = web.Response(
+                    status=503, headers={"Retry-After": str(RETRY_AFTER_SECONDS)}
+                )
+        else:
+            connection.release()
+            found = path == "/healthz"
+            self.unknown_source_requests += not found
+            response = web.Response(status=200 if found else 404)
+        if self.closing:  # so that the client's next request goes to another replica
+            response.force_close()
+        return response
+
+
+def _response(reply: Reply) -> web.Response:
+    return web.Response(status=reply.status, body=reply.body, headers=reply.headers)

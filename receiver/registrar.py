@@ -1,0 +1,74 @@
+"""Registers a source's raw windows with the engine, so that its events are seen at once."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+
+from shared.catalog.tables import Tables
+from shared.errors import HooklakeError
+from shared.table.window import Window, end_of
+
+PATIENCE_SECONDS = 2  # an engine that takes longer counts as down
+RETRY_SECONDS = 1
+REMEMBERED_WINDOWS = 8
+
+
+class Registrar:
+    """Works in the background, and keeps trying through an outage."""
+
+    def __init__(
+        self, tables: Tables, window_length: timedelta, log: structlog.BoundLogger
+    ) -> None:
+        self.tried = asyncio.Event()
+        """Set once the first attempt to create the tables has ended, well or badly."""
+        self.pending: dict[Window, asyncio.Event] = {}
+        self._tables = tables
+        self._length = window_length
+        self._log = log
+        self._deadlines: dict[Window, float] = {}
+        self._has_work = asyncio.Event()
+        self._stopped = False
+
+    def request(self, window: Window) -> None:
+        """Start on the window, and on the next one so that no reply waits at their edge."""
+        for wanted in (window, end_of(window, self._length)):
+            if wanted not in self._deadlines:
+                self._deadlines[wanted] = asyncio.get_running_loop().time() + PATIENCE_SECONDS
+                self.pending[wanted] = asyncio.Event()
+                self._has_work.set()
+        while len(self._deadlines) > REMEMBERED_WINDOWS:
+            del self._deadlines[next(iter(self._deadlines))]
+
+    async def wait(self, window: Window) -> None:
+        """Return once the window is registered, or the engine counts as down."""
+        if registered := self.pending.get(window):
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._deadlines.get(window, 0)):
+                    await registered.wait()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._has_work.set()
+
+    async def run(self) -> None:
+        failing = True
+        while not self._stopped:
+            self._has_work.clear()
+            try:
+                if failing:  # the catalog may be new
+                    await self._tables.create()
+                for window in list(self.pending):
+                    await self._tables.register_raw_window(window)
+                    self.pending.pop(window).set()
+            except HooklakeError as error:
+                if not (failing and self.tried.is_set()):
+                    self._log.warning("new events will not be visible yet", reason=str(error))
+                self.tried.set()
+                await asyncio.sleep(RETRY_SECONDS if failing else 0)
+                failing = True
+            else:
+                self.tried.set()
+                failing = False
+                await self._has_work.wait()

@@ -1,0 +1,91 @@
+"""A bounded directory that holds events through an outage, for senders that never retry."""
+
+import asyncio
+import fcntl
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import structlog
+
+from shared.errors import Damaged, HooklakeError, StoreUnavailable
+from shared.event import Event
+from shared.store import Entry
+from shared.store.directory import DirectoryStore
+from shared.table.layout import SEGMENT_SUFFIX, segment_name
+from shared.table.segment import decode_segment, decoded_size, encode_segment
+
+RETRY_SECONDS = 1
+
+Upload = Callable[[list[Event], int], Awaitable[None]]
+
+log = structlog.get_logger()
+
+
+class Spool:
+    """Holds segments as `<source>/<name>`. The workers of a receiver share it."""
+
+    def __init__(self, directory: Path, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self.bytes_by_source: dict[str, int] = {}
+        self._directory = directory
+        self._files = DirectoryStore(directory)
+        self._reported: set[str] = set()
+
+    async def add(self, source: str, events: list[Event]) -> None:
+        """Return once the events are fsynced."""
+        segment = await asyncio.to_thread(encode_segment, events)
+        if sum(self.bytes_by_source.values()) + len(segment) > self.limit_bytes:
+            raise StoreUnavailable(f"the spool {self._directory} is full: raise receiver.max_spool")
+        self.bytes_by_source[source] = self.bytes_by_source.get(source, 0) + len(segment)
+        await self._files.put(f"{source}/{segment_name(datetime.now(UTC))}", segment)
+
+    async def run(self, uploads: Callable[[], Mapping[str, Upload]]) -> None:
+        """Upload what is here, from this run or an earlier one, whenever the store takes it."""
+        while True:
+            with suppress(HooklakeError, OSError):
+                await self.drain(uploads())
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def drain(self, uploads: Mapping[str, Upload]) -> None:
+        backlog = await self.measure()
+        if not backlog:
+            return
+        with (self._directory / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # another worker may be at it
+            for source, entries in backlog.items():
+                if source not in uploads:
+                    self._report(
+                        source, "the spool holds events of a source that is not in the config"
+                    )
+                    continue
+                with suppress(HooklakeError):
+                    for entry in entries:
+                        await self._upload(entry.key, uploads[source])
+
+    async def measure(self) -> dict[str, list[Entry]]:
+        backlog: dict[str, list[Entry]] = {}
+        async for entry in self._files.list(""):
+            if entry.key.endswith(SEGMENT_SUFFIX):
+                backlog.setdefault(entry.key.partition("/")[0], []).append(entry)
+        self.bytes_by_source = {
+            source: sum(entry.size for entry in entries) for source, entries in backlog.items()
+        }
+        return backlog
+
+    async def _upload(self, key: str, upload: Upload) -> None:
+        segment = (await self._files.get(key)).body
+        try:
+            events = decode_segment(self._files.url(key), segment)
+        except Damaged as error:
+            self._report(key, str(error))
+            return
+        await upload(events, decoded_size(segment))
+        # A crash before this uploads the events again, and their ids hide the copy.
+        await self._files.delete([key])
+
+    def _report(self, name: str, problem: str) -> None:
+        if name not in self._reported:
+            self._reported.add(name)
+            log.error(problem, name=name)

@@ -1,0 +1,101 @@
+"""Which events are copies: the rule of the view's raw side, for rows on their way to Parquet.
+
+A row is a duplicate if a row with its id was stored before it, in a window within reach.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from compactor.parquet import read_rows
+from shared.store import Store
+from shared.table.snapshot import Partition
+from shared.table.window import BEGINNING, MINUTE, Window
+
+NEVER = -(2**31)
+# Runs stop growing at this many ids, 16 bytes each, and move to a file. That bounds memory.
+RUN_IDS = 2**21
+SIGHTING = np.dtype([("check", np.uint32), ("minute", np.int32)])
+
+
+@dataclass
+class _Run:
+    """Ids as 96-bit hashes, sorted by the first 64 and then by age, with their windows."""
+
+    keys: NDArray[np.uint64]
+    sightings: NDArray[np.void]
+    newest: int
+
+
+class SeenIds:
+    """The ids within reach, in sorted runs that merge as they fill, as in an LSM tree."""
+
+    def __init__(self, reach_minutes: int) -> None:
+        self._reach = reach_minutes
+        self._runs: list[_Run] = []
+
+    async def learn(self, store: Store, partitions: Sequence[Partition]) -> None:
+        """Take in stored rows, reading two narrow columns of them."""
+        async for rows in read_rows(store, partitions, ["event_id", "window_start"]):
+            await asyncio.to_thread(self.mark, rows)
+
+    def mark(self, rows: pa.Table) -> pa.BooleanArray:
+        """Take in the rows that were stored next, and say which are duplicates."""
+        if not len(rows):
+            return pa.array([], pa.bool_())
+        order, run = _sorted_run(rows)
+        keys, checks, minutes = run.keys, run.sightings["check"], run.sightings["minute"]
+
+        last_seen = np.full(len(keys), NEVER)
+        repeats = (keys[1:] == keys[:-1]) & (checks[1:] == checks[:-1])
+        last_seen[1:][repeats] = minutes[:-1][repeats]
+        for older in self._runs:
+            at = older.keys.searchsorted(keys, side="right") - 1
+            (candidates,) = np.nonzero(older.keys[at] == keys)
+            found = older.sightings[at[candidates]]
+            seen = np.where(found["check"] == checks[candidates], found["minute"], NEVER)
+            last_seen[candidates] = np.maximum(last_seen[candidates], seen)
+        self._add(run)
+
+        duplicate = np.empty(len(keys), bool)
+        duplicate[order] = last_seen >= minutes.astype(np.int64) - self._reach
+        return pa.array(duplicate)
+
+    def forget_before(self, window: Window) -> None:
+        """Let go of ids that no row from `window` on can reach."""
+        oldest = (window - BEGINNING) // MINUTE - self._reach
+        self._runs = [run for run in self._runs if run.newest >= oldest]
+
+    def _add(self, run: _Run) -> None:
+        while self._runs and len(self._runs[-1].keys) < min(2 * len(run.keys), RUN_IDS // 2):
+            older = self._runs.pop()
+            keys = np.concatenate([older.keys, run.keys])
+            order = keys.argsort(kind="stable")
+            sightings = np.concatenate([older.sightings, run.sightings])
+            run = _Run(keys[order], sightings[order], max(older.newest, run.newest))
+        if len(run.keys) >= RUN_IDS // 2:
+            run = _Run(_in_file(run.keys), _in_file(run.sightings), run.newest)
+        self._runs.append(run)
+
+
+def _sorted_run(rows: pa.Table) -> tuple[NDArray[np.intp], _Run]:
+    ids = rows["event_id"].cast(pa.binary()).to_numpy()
+    hashes = np.frombuffer(b"".join(map(xxh3_128_digest, ids)), np.uint64).reshape(-1, 2)
+    order = hashes[:, 0].argsort(kind="stable")
+    sightings = np.empty(len(ids), SIGHTING)
+    sightings["check"] = hashes[order, 1]
+    sightings["minute"] = rows["window_start"].to_numpy().astype("datetime64[m]").view(int)[order]
+    return order, _Run(hashes[order, 0], sightings, int(sightings["minute"].max()))
+
+
+def _in_file(array: NDArray[np.generic]) -> np.memmap:
+    with TemporaryFile() as file:
+        array.tofile(file)
+        file.flush()
+        return np.memmap(file, array.dtype, mode="r")

@@ -7,14 +7,26 @@ from hypothesis import settings
 
 from shared.catalog.client import Trino
 from shared.config import Connection, StoreSettings
+from shared.logs import configure_logs
 from shared.store import open_store
 from tests.support import servers
+from tests.support.world import World
 
 os.environ.update(servers.AWS_ENVIRONMENT)
+configure_logs()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 RUNNING = json.loads(os.environ.get("HOOKLAKE_TEST_SERVERS", "{}"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the soak tests at full length")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("--long")
 
 
 def pytest_collection_modifyitems(items):
@@ -62,3 +74,22 @@ async def s3_store(s3_section):
 @pytest.fixture
 def trino(trino_section):
     return Trino(Connection(**trino_section))
+
+
+@pytest.fixture
+async def local(tmp_path):
+    """Hooklake on its defaults: a directory and DuckDB."""
+    async with World(tmp_path) as world:
+        yield world
+
+
+@pytest.fixture
+async def lakehouse(tmp_path, s3_section, trino_section):
+    """Hooklake on SeaweedFS and Trino."""
+    async with World(tmp_path, store=s3_section, connections={"default": trino_section}) as world:
+        yield world
+
+
+@pytest.fixture(params=["local", pytest.param("lakehouse", marks=pytest.mark.servers)])
+def world(request):
+    return request.getfixturevalue(request.param)

@@ -64,6 +64,7 @@ class Process:
 
     def __init__(self, command, *, log, ready, env=None, cwd=None):
         self.command, self.log, self.ready, self.cwd = command, log, ready, cwd
+        self.popen = None
         self.env = os.environ | AWS_ENVIRONMENT | (env or {})
 
     def spawn(self):
@@ -97,8 +98,9 @@ class Process:
             os.killpg(self.popen.pid, number)
 
     def kill(self):
-        self.signal(signal.SIGKILL)
-        self.popen.wait()
+        if self.popen:
+            self.signal(signal.SIGKILL)
+            self.popen.wait()
 
     def __enter__(self):
         return self.start()

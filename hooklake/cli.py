@@ -1,0 +1,373 @@
+"""The commands and their options. Each imports its work when called, so `--help` is quick."""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Exit, FileBinaryRead, Option, Typer
+
+from hooklake.output import Format
+from shared.errors import HooklakeError
+
+if TYPE_CHECKING:
+    from shared.lake import Lake
+
+app = Typer(
+    help="Webhooks into your own bucket, queryable at once and exactly once.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _http_url(url: str | None) -> str | None:
+    if url is not None and not re.match(r"https?://[^/?#\s]", url):
+        raise BadParameter("write an http:// or https:// URL")
+    return url
+
+
+CONFIG = Path("hooklake.toml")
+ConfigFile = Annotated[
+    Path, Option("--config", envvar="HOOKLAKE_CONFIG", metavar="FILE", help="The config file.")
+]
+Formatted = Annotated[Format, Option(help="json is one object a line.")]
+OneSource = Annotated[str, Argument(metavar="SOURCE")]
+AnySource = Annotated[str | None, Argument(metavar="[SOURCE]", help="All of them, if left out.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask.")]
+Connection = Annotated[str, Option(metavar="NAME", help="Which connection to use.")]
+PrivateKey = Annotated[
+    Path | None,
+    Option(exists=True, dir_okay=False, help="For senders that sign with a private key."),
+]
+Override = Annotated[str | None, Option(metavar="PATH", help="In place of the source's own.")]
+
+
+def main() -> None:
+    try:
+        app(prog_name="hooklake")
+    except HooklakeError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _with_lake(path: Path, command: Callable[["Lake"], Awaitable[bool | None]]) -> None:
+    """Run a command on the config's store. One that returns False has said what failed."""
+    import asyncio
+    import logging
+
+    from shared.config import load_config
+    from shared.lake import open_lake
+    from shared.logs import configure_logs
+
+    async def run() -> bool | None:
+        async with open_lake(load_config(path)) as lake:
+            return await command(lake)
+
+    configure_logs(logging.WARNING)
+    if asyncio.run(run()) is False:
+        raise Exit(1)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("hooklake"))
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None: ...
+
+
+@app.command()
+def demo(config: Annotated[Path, Option("--config", hidden=True)] = CONFIG) -> None:
+    """Send, compact and query events in a temporary directory."""
+    import logging
+
+    from hooklake.commands.demo import demo
+    from shared.logs import configure_logs
+
+    configure_logs(logging.WARNING)
+    demo()
+
+
+@app.command()
+def init(
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="A known sender, such as github.")
+    ] = None,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Write a first config."""
+    from hooklake.commands.setup import init
+
+    init(config, preset)
+
+
+@app.command()
+def check(
+    catalog: Annotated[
+        bool, Option("--catalog", help="Print a Trino catalog file instead.")
+    ] = False,
+    format: Formatted = Format.TABLE,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Test the config, secrets, store and connections."""
+    from hooklake.commands.setup import check
+    from shared.catalog.probe import catalog_file
+    from shared.config import load_config
+
+    if catalog:
+        print(catalog_file(load_config(config).store))
+    else:
+        _with_lake(config, lambda lake: check(lake, format))
+
+
+@app.command()
+def receiver(config: ConfigFile = CONFIG) -> None:
+    """Take webhooks and store them."""
+    from hooklake.services import run_services
+
+    run_services(config, receiver=True, compactor=False)
+
+
+@app.command()
+def compactor(config: ConfigFile = CONFIG) -> None:
+    """Turn closed windows into Parquet, and clean up."""
+    from hooklake.services import run_services
+
+    run_services(config, receiver=False, compactor=True)
+
+
+@app.command()
+def serve(config: ConfigFile = CONFIG) -> None:
+    """Run the receiver and the compactor on this machine."""
+    from hooklake.services import run_services
+
+    run_services(config, receiver=True, compactor=True)
+
+
+@app.command()
+def send(
+    source: OneSource,
+    file: Annotated[
+        FileBinaryRead | None,
+        Argument(
+            metavar="[FILE]",
+            help="The body, or - for standard input. A made-up event, if left out.",
+        ),
+    ] = None,
+    to: Annotated[
+        str | None,
+        Option(metavar="URL", callback=_http_url, help="In place of the local receiver."),
+    ] = None,
+    header: Annotated[list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'")] = None,
+    private_key: PrivateKey = None,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Post a correctly signed request."""
+    import asyncio
+
+    from hooklake.commands.send import send
+    from shared.config import load_config
+
+    if not all(re.fullmatch(r"[\w-]+:[^\r\n]*", each, re.ASCII) for each in header or ()):
+        raise BadParameter("write each header as 'Name: value'")
+    headers = {
+        name: value.strip() for name, _, value in (each.partition(":") for each in header or ())
+    }
+    body, key = file.read() if file else None, private_key.read_text() if private_key else None
+    asyncio.run(send(load_config(config), source, body, to=to, headers=headers, private_key=key))
+
+
+@app.command()
+def query(
+    sql: Annotated[str, Argument(metavar="SQL")],
+    output: Annotated[
+        Path | None, Option(metavar="FILE.parquet", dir_okay=False, help="Export the result.")
+    ] = None,
+    connection: Connection = "default",
+    format: Formatted = Format.TABLE,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Run SQL on the configured engine."""
+    from hooklake.commands.query import query
+
+    _with_lake(config, lambda lake: query(lake, sql, connection, format, output))
+
+
+@app.command()
+def tail(source: OneSource, format: Formatted = Format.TABLE, config: ConfigFile = CONFIG) -> None:
+    """Follow new events."""
+    from hooklake.commands.tail import tail
+
+    _with_lake(config, lambda lake: tail(lake, source, format))
+
+
+@app.command()
+def status(
+    source: AnySource = None, format: Formatted = Format.TABLE, config: ConfigFile = CONFIG
+) -> None:
+    """Show how each source is doing."""
+    from hooklake.commands.reports import status
+
+    _with_lake(config, lambda lake: status(lake, source, format))
+
+
+@app.command()
+def schema(
+    source: OneSource, format: Formatted = Format.TABLE, config: ConfigFile = CONFIG
+) -> None:
+    """List a source's typed columns."""
+    from hooklake.commands.reports import schema
+
+    _with_lake(config, lambda lake: schema(lake, source, format))
+
+
+@app.command()
+def snapshots(
+    source: OneSource,
+    id: Annotated[int | None, Argument(metavar="[ID]", help="List this snapshot's files.")] = None,
+    format: Formatted = Format.TABLE,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """List a source's commits."""
+    from hooklake.commands.reports import snapshots
+
+    _with_lake(config, lambda lake: snapshots(lake, source, id, format))
+
+
+@app.command()
+def compact(
+    source: AnySource = None,
+    now: Annotated[bool, Option("--now", help="Close the open window too.")] = False,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Make one pass of the compactor."""
+    from hooklake.commands.upkeep import compact
+
+    _with_lake(config, lambda lake: compact(lake, source, now=now))
+
+
+@app.command()
+def verify(
+    source: AnySource = None, format: Formatted = Format.TABLE, config: ConfigFile = CONFIG
+) -> None:
+    """Audit the bucket and the catalog."""
+    from hooklake.commands.upkeep import verify
+
+    _with_lake(config, lambda lake: verify(lake, source, format))
+
+
+@app.command()
+def repair(source: AnySource = None, config: ConfigFile = CONFIG) -> None:
+    """Rebuild the catalog, and damaged Parquet files."""
+    from hooklake.commands.upkeep import repair
+
+    _with_lake(config, lambda lake: repair(lake, source))
+
+
+@app.command()
+def replay(
+    source: OneSource,
+    to: Annotated[str, Option(metavar="URL", callback=_http_url, help="Where to send them.")],
+    where: Annotated[str, Option(metavar="SQL", help="A condition on the typed view.")] = "true",
+    rate: Annotated[float, Option(min=0.001, help="Most requests a second.")] = 50,
+    checkpoint: Annotated[
+        Path | None, Option(dir_okay=False, help="Where to keep the position.")
+    ] = None,
+    private_key: PrivateKey = None,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Send stored events on, in order, signed afresh."""
+    from hooklake.commands.replay import replay
+
+    key = private_key.read_text() if private_key else None
+    _with_lake(
+        config,
+        lambda lake: replay(
+            lake, source, to=to, where=where, rate=rate, private_key=key, checkpoint=checkpoint
+        ),
+    )
+
+
+@app.command()
+def erase(
+    source: OneSource,
+    key: Annotated[str | None, Option(metavar="VALUE", help="The events with this key.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="SQL", help="A condition on the typed view.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count them.")] = False,
+    yes: Yes = False,
+    now: Annotated[
+        bool, Option("--now", help="Delete old files without waiting for queries.")
+    ] = False,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Remove events everywhere, for good."""
+    from hooklake.commands.erase import erase
+
+    _with_lake(
+        config,
+        lambda lake: erase(lake, source, key=key, where=where, dry_run=dry_run, yes=yes, now=now),
+    )
+
+
+@app.command("import")
+def import_(
+    source: OneSource,
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...", exists=True, dir_okay=False, help="JSON lines, also .gz or .zst."
+        ),
+    ],
+    id: Override = None,
+    type: Override = None,
+    key: Override = None,
+    time: Override = None,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Load past events from JSON lines."""
+    from hooklake.commands.history import import_files
+
+    paths = {"id": id, "type": type, "key": key, "time": time}
+    overrides = {name: path for name, path in paths.items() if path}
+    _with_lake(config, lambda lake: import_files(lake, source, files, overrides))
+
+
+@app.command()
+def rebuild(
+    source: OneSource,
+    since: Annotated[
+        datetime, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The first day, in UTC.")
+    ],
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Take id, type, key and time afresh."""
+    from hooklake.commands.rebuild import rebuild
+
+    _with_lake(config, lambda lake: rebuild(lake, source, since.replace(tzinfo=UTC)))
+
+
+@app.command()
+def drop(
+    source: OneSource,
+    purge: Annotated[bool, Option("--purge", help="Delete the objects too.")] = False,
+    yes: Yes = False,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Remove a source's tables."""
+    from hooklake.commands.upkeep import drop
+
+    _with_lake(config, lambda lake: drop(lake, source, purge=purge, yes=yes))

@@ -1,0 +1,125 @@
+"""`demo`: the real services on a temporary directory, from a signed request to a query."""
+
+import asyncio
+import json
+import os
+import random
+import secrets
+import socket
+import sys
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from subprocess import Popen
+from tempfile import TemporaryDirectory
+
+import aiohttp
+
+from compactor.service import compactor_for
+from hooklake.commands.send import post
+from hooklake.engine import engine_for
+from hooklake.output import Format, write_rows
+from receiver.sender import Sender
+from shared.config import Config, load_config
+from shared.errors import HooklakeError
+from shared.lake import Lake, open_lake
+
+ORDERS = 200
+RETRIES = 30
+START_SECONDS = 60
+CONFIG = """
+[receiver]
+listen = "127.0.0.1:{}"
+admin_listen = "127.0.0.1:{}"
+
+[compactor]
+admin_listen = "127.0.0.1:{}"
+
+[sources.shop]
+secret = "{secret}"
+auth = {{ type = "hmac", header = "X-Signature", prefix = "sha256=" }}
+id = "$.id"
+type = "$.type"
+"""
+
+
+def demo() -> None:
+    with TemporaryDirectory(prefix="hooklake-demo-") as directory:
+        path = Path(directory, "hooklake.toml")
+        path.write_text(CONFIG.format(*_free_ports(3), secret=secrets.token_hex(16)))
+        serve = [sys.executable, "-m", "hooklake", "serve", "--config", str(path)]
+        with Popen(serve, env=os.environ | {"HOOKLAKE_LOG": "warning"}) as services:
+            try:
+                asyncio.run(_run(load_config(path), services))
+            finally:
+                services.terminate()
+
+
+async def _run(config: Config, services: Popen[bytes]) -> None:
+    async with open_lake(config) as lake, aiohttp.ClientSession() as session:
+        await _wait_until_ready(session, config, services)
+        await _show(session, lake)
+
+
+async def _show(session: aiohttp.ClientSession, lake: Lake) -> None:
+    source = lake.config.source("shop")
+    sender, url = Sender(source), f"{lake.config.receiver.listen.url}/hooks/shop"
+    print(f"A receiver listens at {url}, and a compactor runs beside it.")
+
+    orders = [_order(number) for number in range(ORDERS)]
+    bodies = orders + random.sample(orders, RETRIES)
+    replies = await asyncio.gather(
+        *(post(session, sender.sign(url, body, now=time.time())) for body in bodies)
+    )
+    accepted = sum(reply.status == 200 for reply in replies)
+    print(f"Sent {ORDERS} signed events, {RETRIES} of them twice. {accepted} requests were stored.")
+
+    print("\nEach event is in the view at once, and once:")
+    count = "SELECT compacted, count(*) AS events FROM webhook_shop GROUP BY 1"
+    await _query(lake, count)
+    await compactor_for(lake, source).run(now=True)
+    print("After compaction, the same view reads Parquet:")
+    await _query(lake, count)
+    print("And the fields have become columns:")
+    await _query(
+        lake,
+        "SELECT customer__country, count(*) AS orders, sum(amount) AS amount\n"
+        "    FROM webhook_shop_typed WHERE event_type = 'order.paid' GROUP BY 1 ORDER BY 3 DESC",
+    )
+    print("For your own webhooks, start with `hooklake init --preset github`.")
+
+
+async def _query(lake: Lake, sql: str) -> None:
+    print(f"\n  > {sql}\n")
+    await engine_for(lake).read(sql, partial(write_rows, Format.TABLE))
+    print()
+
+
+def _order(number: int) -> bytes:
+    order = {
+        "id": f"evt_{number}",
+        "type": random.choice(["order.paid"] * 4 + ["order.refunded"]),
+        "amount": random.randrange(500, 20_000),
+        "customer": {"country": random.choice(["BR", "DE", "JP", "US"])},
+    }
+    return json.dumps(order).encode()
+
+
+async def _wait_until_ready(
+    session: aiohttp.ClientSession, config: Config, services: Popen[bytes]
+) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while services.poll() is None and time.monotonic() < deadline:
+        with suppress(aiohttp.ClientError):
+            async with session.get(f"{config.receiver.admin_listen.url}/readyz") as reply:
+                if reply.ok:
+                    return
+        await asyncio.sleep(0.05)
+    raise HooklakeError("the services did not start")
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]

@@ -1,0 +1,172 @@
+"""`import`: past events from JSON lines, each into the day of its time."""
+
+import asyncio
+import hashlib
+import io
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from compactor.change import Change
+from compactor.duplicates import SeenIds
+from compactor.erasures import erased_digests, without
+from compactor.rows import CHUNK_BYTES, event_rows, with_columns
+from compactor.service import compactor_for
+from compactor.windows import WindowCompactor
+from hooklake.output import progress
+from receiver.sender import GENERATED_ID_PREFIX, EventReader
+from shared.config import Source, parse_config
+from shared.errors import InputError
+from shared.event import MAX_PAYLOAD_BYTES, Event
+from shared.lake import Lake
+from shared.table.handle import Table
+from shared.table.snapshot import Partition, State
+from shared.table.window import DAY, MINUTE, Window, day_of, window_at
+
+NO_TIME = datetime.min  # noqa: DTZ901
+
+
+async def import_files(
+    lake: Lake, name: str, paths: Sequence[Path], overrides: dict[str, str]
+) -> None:
+    source = _overridden(lake.config.source(name), overrides)
+    if not source.time:
+        raise InputError(
+            f"{source.name} does not say when an event happened: set `time`, or pass --time"
+        )
+    compactor, added = compactor_for(lake, source), 0
+    with TemporaryDirectory(prefix="hooklake-") as scratch:
+        # Every line is read before anything is written, so a bad one stops the whole import.
+        days = Days(Path(scratch), source, now=await lake.store.now())
+        with progress("Reading", sum(path.stat().st_size for path in paths)) as advance:
+            for path in paths:
+                await asyncio.to_thread(days.add, _events_in(path, source, advance))
+
+        async def rewrite(state: State) -> None:
+            nonlocal added
+            added += await _import(compactor.table, state, days)
+
+        if days.events:
+            await compactor.rewrite(rewrite)
+    print(
+        f"Imported {added:,} events into {source.name}. "
+        f"{days.events - added:,} were there already, repeated or erased."
+    )
+
+
+def _overridden(source: Source, overrides: dict[str, str]) -> Source:
+    """A file has no headers, so its events may hold their id or type elsewhere."""
+    document = {"sources": {source.name: {"auth": {"type": "none"}, **overrides}}}
+    parsed = parse_config(document, Path()).source(source.name)
+    return source.model_copy(update={name: getattr(parsed, name) for name in overrides})
+
+
+async def _import(table: Table, state: State, days: "Days") -> int:
+    if days.last_window >= state.snapshot.raw_from:  # parts lie before the watermark
+        state = await WindowCompactor(table).compact(state, days.last_window + MINUTE)
+    change, settings = Change(table, state), state.snapshot.settings
+    seen, unread = SeenIds(settings.reach_minutes), list(state.partitions)
+    erased = await erased_digests(table, state)
+    added = 0
+
+    async def with_imported(day: datetime, stored: Sequence[Partition]) -> AsyncIterator[pa.Table]:
+        nonlocal added, unread
+        # The first stored wins, so a stored copy counts even if its window is later.
+        near = [each for each in unread if each.first_window < day + DAY + settings.reach]
+        unread = unread[len(near) :]
+        seen.forget_before(day)
+        await seen.learn(
+            table.store, [each for each in near if each.last_window >= day - settings.reach]
+        )
+        async for rows in change.stored(stored):
+            yield rows
+        for chunk in days.rows_of(day):
+            rows = await without(erased, chunk.filter(pc.invert(seen.mark(chunk))))
+            added += len(rows)
+            advance(len(chunk))
+            yield await change.fresh(with_columns(rows, duplicate=False))
+
+    with progress("Writing", days.events) as advance:
+        await change.rewrite(days.files.keys(), with_imported)
+    if added:
+        await change.commit_rewrite("import", until=change.end_of_day(day_of(days.last_window)))
+    return added
+
+
+class Days:
+    """Events sorted into a scratch file per day."""
+
+    def __init__(self, directory: Path, source: Source, *, now: datetime) -> None:
+        self.files: dict[datetime, Path] = {}
+        self.events = 0
+        self.last_window = datetime.min.replace(tzinfo=UTC)
+        self._directory, self._source, self._now = directory, source, now
+
+    def add(self, events: Iterator[Event]) -> None:
+        lines, size = defaultdict[datetime, list[bytes]](list), 0
+        for event in events:
+            window = self._window_of(event)
+            if self._now - window >= self._source.retention:
+                raise InputError(
+                    f"an event of {window.date()} would expire at once: raise `retention`"
+                )
+            event.line = self.events % 2**31
+            self.events += 1
+            self.last_window = max(self.last_window, window)
+            lines[day_of(window)].append(line := msgspec.json.encode(event) + b"\n")
+            if (size := size + len(line)) >= 4 * CHUNK_BYTES:
+                self._append(lines)
+                size = 0
+        self._append(lines)
+
+    def rows_of(self, day: datetime) -> Iterator[pa.Table]:
+        decoder = msgspec.json.Decoder(Event)
+        with self.files[day].open("rb") as file:
+            while events := [decoder.decode(line) for line in file.readlines(CHUNK_BYTES)]:
+                yield event_rows(events, list(map(self._window_of, events)))
+
+    def _window_of(self, event: Event) -> Window:
+        return window_at(min(event.event_time.replace(tzinfo=UTC), self._now), self._source.window)
+
+    def _append(self, lines: dict[datetime, list[bytes]]) -> None:
+        for day in list(lines):
+            with self.files.setdefault(day, self._directory / str(day.date())).open("ab") as file:
+                file.writelines(lines.pop(day))
+
+
+def _events_in(path: Path, source: Source, advance: Callable[[int], None]) -> Iterator[Event]:
+    reader, copies, number = EventReader(source), Counter[bytes](), 0
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as file:
+            for number, line in enumerate(
+                iter(lambda: file.readline(MAX_PAYLOAD_BYTES + 2), ""), 1
+            ):
+                if not (text := line.strip()):
+                    continue
+                event = reader.read(text, {}, NO_TIME)
+                if event.payload is None:
+                    raise InputError(
+                        f"{path}, line {number}: {event.problem}. Give one JSON event a line"
+                    )
+                if event.event_time == NO_TIME:
+                    raise InputError(
+                        f"{path}, line {number}: no ISO or epoch time at {source.time}"
+                    )
+                event.received_at = event.event_time
+                if event.event_id.startswith(GENERATED_ID_PREFIX):
+                    # The same on every import, and different for two equal lines.
+                    digest = hashlib.sha256(text.encode()).digest()[:16]
+                    copies[digest] += 1
+                    event.event_id = f"{GENERATED_ID_PREFIX}{digest.hex()}_{copies[digest]}"
+                yield event
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 after line {number}: save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    advance(path.stat().st_size)

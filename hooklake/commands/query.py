@@ -1,0 +1,15 @@
+"""`query`."""
+
+from functools import partial
+from pathlib import Path
+
+from hooklake.engine import engine_for
+from hooklake.output import Format, write_rows
+from shared.lake import Lake
+
+
+async def query(lake: Lake, sql: str, connection: str, format: Format, output: Path | None) -> None:
+    engine, sql = engine_for(lake, connection), sql.strip().removesuffix(";")
+    if not output:
+        await engine.read(sql, partial(write_rows, format))
+        return

@@ -1,0 +1,138 @@
+"""`replay`: stored events, sent on one at a time in the order in which they arrived."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import aiohttp
+import msgspec
+
+from hooklake.commands.send import post
+from hooklake.engine import engine_for
+from hooklake.output import note, progress
+from hooklake.selection import visible_rows
+from receiver.pace import TokenBucket
+from receiver.sender import Sender
+from shared.errors import HooklakeError, InputError, Unavailable
+from shared.event import Event
+from shared.lake import Lake
+from shared.table.blob import read_body
+
+ATTEMPTS = 5
+MAX_WAIT_SECONDS = 60
+
+Position = tuple[datetime, int, str]
+
+
+async def replay(
+    lake: Lake,
+    name: str,
+    *,
+    to: str,
+    where: str,
+    rate: float,
+    private_key: str | None,
+    checkpoint: Path | None,
+) -> None:
+    source = lake.config.source(name)
+    sender, pace = Sender(source), TokenBucket(rate, burst=1)
+    job = hashlib.sha256(f"{to}\n{where}".encode()).hexdigest()[:12]
+    checkpoint = checkpoint or Path(f".hooklake-replay-{name}-{job}")
+    last = _read_checkpoint(checkpoint)
+    columns = ", ".join(Event.__struct_fields__)
+    sql = (
+        f"SELECT {columns} FROM {await visible_rows(lake, source)} WHERE ({where}\n) "
+        "ORDER BY received_at, line, event_id"
+    )
+    # Through a file, since an engine gives up on a reader as slow as a rate limit makes it.
+    with TemporaryFile() as queue:
+        total = await engine_for(lake, source.connection).read(sql, partial(_enqueue, queue, last))
+        queue.seek(0)
+        async with aiohttp.ClientSession() as session:
+            with progress("Replaying", total) as advance:
+                for event in map(msgspec.json.Decoder(Event).decode, queue):
+                    await asyncio.sleep(pace.wait(time.monotonic()))
+                    pace.spend(time.monotonic())
+                    await _deliver(lake, session, sender, event, to, private_key)
+                    _write_checkpoint(checkpoint, _position(event))
+                    advance(1)
+    checkpoint.unlink(missing_ok=True)
+    print(f"Replayed {total:,} events of {name}.")
+
+
+def _enqueue(
+    queue: IO[bytes], last: Position | None, names: list[str], rows: Iterator[list[Any]]
+) -> int:
+    total = 0
+    for row in rows:
+        event = Event(*row)
+        if last is None or _position(event) > last:
+            queue.write(msgspec.json.encode(event) + b"\n")
+            total += 1
+    return total
+
+
+async def _deliver(
+    lake: Lake,
+    session: aiohttp.ClientSession,
+    sender: Sender,
+    event: Event,
+    url: str,
+    private_key: str | None,
+) -> None:
+    headers = {name: value for name, value in (event.headers or {}).items() if ":" not in name}
+    if event.body:
+        body = await read_body(lake.store, event.body)
+        headers["content-type"] = event.body.content_type or "application/octet-stream"
+    else:
+        body = sender.envelope(event.payload or "")
+
+    for attempt in range(1, ATTEMPTS + 1):
+        request = sender.sign(url, body, now=time.time(), headers=headers, private_key=private_key)
+        wait = 2**attempt / 8
+        try:
+            reply = await post(session, request)
+        except Unavailable as error:
+            failure = str(error)
+        else:
+            if reply.status < 300:
+                return
+            failure = f"the target answered {reply.status}"
+            if reply.status < 500 and reply.status not in (408, 429):
+                break
+            if (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                wait = min(int(asked), MAX_WAIT_SECONDS)
+        if attempt < ATTEMPTS:
+            await asyncio.sleep(wait)
+    raise HooklakeError(
+        f"stopped at event {event.event_id}: {failure}. The same command goes on from there"
+    )
+
+
+def _position(event: Event) -> Position:
+    return event.received_at, event.line, event.event_id
+
+
+def _read_checkpoint(path: Path) -> Position | None:
+    if not path.exists():
+        return None
+    try:
+        position = msgspec.json.decode(path.read_bytes(), type=Position)
+    except msgspec.DecodeError:
+        raise InputError(
+            f"{path} is not a replay's checkpoint: pass another --checkpoint"
+        ) from None
+    note(f"Going on after event {position[2]}. Delete {path} to start over.")
+    return position
+
+
+def _write_checkpoint(path: Path, position: Position) -> None:
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_bytes(msgspec.json.encode(position))
+    draft.replace(path)

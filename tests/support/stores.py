@@ -1,0 +1,58 @@
+"""Stores that wrap another, to move its clock or to watch and disturb its calls."""
+
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+
+class Clock:
+    """The real time, plus an offset that a test moves."""
+
+    def __init__(self):
+        self.offset = timedelta(0)
+
+    def __call__(self):
+        return datetime.now(UTC) + self.offset
+
+    def advance(self, **duration):
+        self.offset += timedelta(**duration)
+
+    def set(self, moment):
+        self.offset = datetime.fromisoformat(moment).replace(tzinfo=UTC) - datetime.now(UTC)
+
+
+class Wrapped:
+    """Passes every request through `around`, which subclasses override."""
+
+    def __init__(self, inner, clock=None):
+        self.inner, self.clock = inner, clock
+        self.requests = Counter()
+
+    async def around(self, operation, key, request):
+        self.requests[operation] += 1
+        return await request()
+
+    def url(self, key):
+        return self.inner.url(key)
+
+    async def now(self):
+        return self.clock() if self.clock else await self.inner.now()
+
+    async def list(self, prefix, **options):
+        async def listing():
+            return [entry async for entry in self.inner.list(prefix, **options)]
+
+        for entry in await self.around("list", prefix, listing):
+            yield entry
+
+    def __getattr__(self, operation):
+        def call(*arguments, **options):
+            def request():
+                return getattr(self.inner, operation)(*arguments, **options)
+
+            return self.around(operation, arguments[0] if arguments else "", request)
+
+        return call
+
+
+async def keys_in(store, prefix=""):
+    return [entry.key async for entry in store.list(prefix)]

@@ -121,7 +121,7 @@ class SourceStatus:
             yield Finding("warning", "compaction behind", "is the compactor running? See its log")
         if last and self.now - last > self.source.silent_after:
             yield Finding("warning", "silent", f"no event for {span(self.now - last)}")
-        if not last and not self.store_trouble:
+        if not (last or refusal or self.store_trouble):
             yield Finding("warning", "no events yet", f"give the sender {self.url}")
         if self.hides_many:
             yield Finding("warning", "many duplicates", "if the sender is not retrying, check `id`")

@@ -1,3 +1,4 @@
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def load_config(path: Path) -> Config:
 def parse_config(document: dict[str, Any], directory: Path) -> Config:
     """Validate a config whose relative paths start at `directory`."""
     try:
-        return Config.model_validate(document, context=directory)
+        config = Config.model_validate(document, context=directory)
     except ValidationError as invalid:
         # Only the place and the reason: the value given may be a secret.
         reasons = [
@@ -28,3 +29,8 @@ def parse_config(document: dict[str, Any], directory: Path) -> Config:
             for error in invalid.errors()
         ]
         raise ConfigError("\n".join(reasons).replace("Value error, ", "")) from None
+    if os.environ.get("HOOKLAKE_REQUIRE_STORE") and "url" not in config.store.model_fields_set:
+        raise ConfigError(
+            "set store.url to a bucket or a volume: a container's own disk does not last"
+        )
+    return config

@@ -69,6 +69,12 @@ class StoreSettings(Section):
             raise ValueError("write a directory, or s3://bucket/prefix in letters, digits and ._=-")
         return str(beside_config(Path(url), info))
 
+    @model_validator(mode="after")
+    def _endpoint_has_a_bucket(self) -> Self:
+        if self.endpoint and not self.is_s3:
+            raise ValueError("an endpoint needs a bucket: set store.url to s3://bucket/prefix")
+        return self
+
 
 class Connection(Section):
     url: ServerUrl

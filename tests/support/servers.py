@@ -25,6 +25,15 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hookla
 TRINO_VERSION = "434"
 SEAWEEDFS_VERSION = "4.18"
 BUCKET = "hooks"
+TRANSACTION_IDLE_SECONDS = 8  # five minutes by default, too long for a test to wait out
+CATALOG_FILE = ROOT / "deploy/trino/hive.properties"
+# Catalogs that lack one line of that file, for `check` to find.
+FLAWED_CATALOGS = {
+    "no_register": "hive.allow-register-partition-procedure",
+    "milliseconds": "hive.timestamp-precision",
+    "local_time": "hive.parquet.time-zone",
+    "legacy_security": "hive.security",
+}
 AWS_ENVIRONMENT = {
     "AWS_ACCESS_KEY_ID": "hooklake",
     "AWS_SECRET_ACCESS_KEY": "only-for-tests",
@@ -113,7 +122,9 @@ def answers(url):
     return lambda: requests.get(url, timeout=5).ok
 
 
-def seaweedfs(directory, arguments=("server", "-s3", "-master.telemetry=false")):
+def seaweedfs(
+    directory, arguments=("server", "-s3", "-master.telemetry=false"), *, with_bucket=True
+):
     """An S3 server with the bucket `BUCKET`, at the returned process's `url`."""
     weed = install(f"seaweedfs=={SEAWEEDFS_VERSION}") / "bin/weed"
     names = [
@@ -128,13 +139,16 @@ def seaweedfs(directory, arguments=("server", "-s3", "-master.telemetry=false"))
     def ready():
         # The filer takes unsigned requests, and a directory under /buckets is a bucket.
         path = f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/ready"
-        return answers(f"{url}/healthz")() and requests.put(path, b"ready", timeout=30).ok
+        return answers(f"{url}/healthz")() and (
+            not with_bucket or requests.put(path, b"ready", timeout=30).ok
+        )
 
     command = [weed, *arguments, f"-dir={directory}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
     command += ["-s3.port.iceberg=0", "-volume.max=100", "-master.volumeSizeLimitMB=1024"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     process = Process(command, log=directory / "weed.log", ready=ready, cwd=directory)
     process.url = url
+    process.master = f"127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
     return process
 
 
@@ -151,7 +165,12 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
     (etc / "catalog").mkdir(parents=True)
     (directory / "plugin").mkdir()
     (directory / "plugin/hive").symlink_to(home / "plugin/hive")
-    (etc / "catalog/hive.properties").symlink_to(ROOT / "deploy/trino/hive.properties")
+    (etc / "catalog/hive.properties").symlink_to(CATALOG_FILE)
+    for name, setting in FLAWED_CATALOGS.items():
+        lines = [
+            line for line in CATALOG_FILE.read_text().splitlines() if not line.startswith(setting)
+        ]
+        (etc / f"catalog/{name}.properties").write_text("\n".join(lines))
     files = {
         "node.properties": [
             "node.environment=test",
@@ -165,6 +184,8 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
             f"http-server.http.port={port}",
             f"discovery.uri={coordinator or url}",
             f"plugin.dir={directory / 'plugin'}",
+            f"transaction.idle-timeout={TRANSACTION_IDLE_SECONDS}s",
+            "transaction.idle-check-interval=1s",
             *([] if runs_tasks else ["node-scheduler.include-coordinator=false"]),
         ],
         "jvm.config": [

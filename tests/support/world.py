@@ -64,7 +64,7 @@ class World:
         self.path = directory / "hooklake.toml"
         self.document = {"sources": {"shop": SHOP}, "receiver": {}, "compactor": {}, **sections}
         self.move_ports()
-        self.receiver, self.receivers = None, []
+        self.receiver = None
 
     async def __aenter__(self):
         config = parse_config(self.document, self.directory)
@@ -140,12 +140,10 @@ class World:
         return process
 
     async def start_process(self, command, **options):
-        process = await asyncio.to_thread(self.process(command, **options).start)
-        self.receiver = self.receiver or (command != "compactor" and _Elsewhere())
-        return process
+        return await asyncio.to_thread(self.process(command, **options).start)
 
     async def request(self, body, *, source="shop", headers=None, url=None, method="POST"):
-        if not self.receiver:
+        if not (self.receiver or url):
             await self.start_receiver()
         if not isinstance(body, bytes):
             body = (body if isinstance(body, str) else json.dumps(body)).encode()
@@ -205,10 +203,3 @@ class World:
         assert bool(ran.code) == fails, ran
         assert "Traceback" not in ran.err, ran.err
         return ran
-
-
-class _Elsewhere:
-    """Stands for a receiver in another process, which follows its own config file."""
-
-    def apply(self, config):
-        pass

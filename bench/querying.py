@@ -1,0 +1,62 @@
+"""Queries on Trino, over a million events in a merged day and an open window after it."""
+
+from datetime import timedelta
+from statistics import median
+
+from bench.events import last_hour, segments
+from bench.rig import timed
+
+WARM_UPS, ROUNDS = 6, 9
+OPEN_EVENTS = 20_000
+
+
+async def in_turns(world, *statements):
+    """The median time of each, in milliseconds."""
+    rounds = [
+        [await timed(world.query(sql)) for sql in statements] for _ in range(WARM_UPS + ROUNDS)
+    ]
+    return [median(times) * 1e3 for times in zip(*rounds[WARM_UPS:], strict=True)]
+
+
+async def queries(rig):
+    async with rig.world() as world:
+        past, now = last_hour() - timedelta(days=2), last_hour()
+        for window, count in [(past, rig.count(1_000_000)), (now, OPEN_EVENTS)]:
+            for key, segment in segments("shop", window, count, seed=window.day):
+                await world.store.put(key, segment)
+            world.clock.set(f"{now:%FT%R}")
+            await world.compactor().run()
+        day = f"dt = '{past:%F}'"
+
+        for name, columns in [
+            ("count by key", "key, count(*) FROM {} GROUP BY 1 ORDER BY 2 DESC LIMIT 5"),
+            (
+                "sum over payloads",
+                "sum(CAST(json_extract_scalar(payload, '$.order.amount') AS bigint)) FROM {}",
+            ),
+        ]:
+            relations = [f"webhook_shop WHERE {day}", f"webhook_shop_merged WHERE {day}"]
+            view, bare = await in_turns(
+                world, *(f"SELECT {columns.format(each)}" for each in relations)
+            )
+            rig.ratio(f"past day, {name} : bare Parquet table", view, bare, "ms", at_most=1.2)
+        (typed,) = await in_turns(
+            world, f"SELECT sum(order__amount) FROM webhook_shop_typed WHERE {day}"
+        )
+        rig.ratio("that sum over payloads : over a typed column", view, typed, "ms", at_least=10)
+
+        checked, unchecked, distinct = await in_turns(
+            world,
+            "SELECT count(*) FROM webhook_shop",
+            "SELECT count(*) FROM (SELECT 1 FROM webhook_shop_raw UNION ALL "
+            "SELECT 1 FROM webhook_shop_merged WHERE NOT duplicate)",
+            "SELECT count(DISTINCT event_id) FROM webhook_shop_merged",
+        )
+        rig.ratio(
+            "open window, cost of the duplicate check : count(DISTINCT)",
+            checked - unchecked,
+            distinct,
+            "ms",
+            at_most=1,
+        )
+        rig.figure("  count(*) with the check", checked, "ms")

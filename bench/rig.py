@@ -1,0 +1,103 @@
+"""What every benchmark needs: servers, a place for Hooklake, and a way to report."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support import servers
+from tests.support.world import SHOP, World
+
+# The source under test sets only what it must, so that the defaults are what is measured.
+ORDERS = {key: SHOP[key] for key in ("secret", "auth", "id", "type")} | {"key": "$.customer.id"}
+SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
+MIB = 2**20
+
+
+@dataclass
+class Rig:
+    directory: Path
+    s3: servers.Process
+    trino: servers.Process
+    scale: float
+    missed: int = 0
+
+    def world(self, *, s3=True, trino=True, shop=None, **sections):
+        name = f"bench_{secrets.token_hex(4)}"
+        (self.directory / name).mkdir()
+        if s3:
+            sections["store"] = {"url": f"s3://{servers.BUCKET}/{name}", "endpoint": self.s3.url}
+        if s3 and trino:
+            connection = {"url": self.trino.url, "catalog": "hive", "schema": name}
+            sections["connections"] = {"default": connection}
+        sections["sources"] = {"shop": ORDERS | (shop or {})} | sections.get("sources", {})
+        return World(self.directory / name, **sections)
+
+    def count(self, events):
+        return int(events * self.scale)
+
+    def ratio(self, work, ours, theirs, unit, *, at_least=None, at_most=None):
+        """Print Hooklake's figure beside a baseline's, and whether their ratio is on target."""
+        ratio, verdict = ours / theirs, ""
+        if at_least or at_most:
+            met = ratio >= at_least if at_least else ratio <= at_most
+            self.missed += not met
+            verdict = (
+                f"{'>=' if at_least else '<='} {at_least or at_most}  {'met' if met else 'MISSED'}"
+            )
+        print(
+            f"{work:<62}{_figure(ours)}{_figure(theirs)} {unit:<9}{ratio:7.2f}  {verdict}",
+            flush=True,
+        )
+
+    def figure(self, work, value, unit):
+        print(f"{work:<62}{_figure(value)}{'':11} {unit}", flush=True)
+
+
+def _figure(value):
+    return f"{value:>11,.{0 if value >= 100 else 2}f}"
+
+
+class Usage(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
+# A small parent, since a child's peak memory starts at that of the process that forked it.
+MEASURE = """
+import json, resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+seconds, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps([seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024]))
+"""
+
+
+def measure(command, cwd=None):
+    """What a whole process takes, start-up included."""
+    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], cwd=cwd)
+    return Usage(*json.loads(output))
+
+
+async def timed(awaitable):
+    started = time.perf_counter()
+    await awaitable
+    return time.perf_counter() - started
+
+
+def pin(pid, *cores):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def peak_mib(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

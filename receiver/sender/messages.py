@@ -1,0 +1,49 @@
+"""What passes between the HTTP server and a sender, and the ways a request can fail."""
+
+import msgspec
+from multidict import MultiMapping
+
+from shared.errors import HooklakeError
+
+
+class Request(msgspec.Struct, gc=False):
+    """A request as it was sent: the URL and query still escaped, the body still compressed."""
+
+    method: str
+    url: str
+    path_token: str
+    query: str
+    headers: MultiMapping[str]
+    body: bytes
+
+
+class Reply(msgspec.Struct):
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] = {}
+
+
+class Unauthenticated(HooklakeError):
+    """Answer 401. The reason is for the log, and quotes nothing from the request."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class TooLarge(HooklakeError):
+    """Answer 413."""
+
+
+class Unreadable(HooklakeError):
+    """Keep the bytes whole, with this message as the event's `problem`."""
+
+
+def wire_bytes(text: str) -> bytes:
+    """The bytes that a header or URL arrived as."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def storable(text: str) -> str:
+    """The text with each half of a surrogate pair spelled out, since UTF-8 has no bytes for it."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

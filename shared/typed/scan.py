@@ -1,0 +1,47 @@
+"""One pass over a chunk of payloads."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shared.columns.arrow import to_arrow
+from shared.typed.arrays import array_of
+from shared.typed.documents import slices
+from shared.typed.schema import Field
+from shared.typed.survey import Survey
+
+
+@dataclass
+class Reading:
+    array: pa.Array
+    has_misfits: bool
+    kinds: set[type]
+    """The Python types of the values at the field's path, whether or not they fit."""
+
+
+def scan(
+    fields: Iterable[Field], payloads: pa.Array, survey: Survey | None = None
+) -> dict[int, Reading]:
+    """Read the fields, by id, and show the survey every payload on the way."""
+    pieces: dict[Field, list[pa.Array]] = {field: [] for field in fields}
+    readings = {field.id: Reading(None, False, set()) for field in pieces}
+    for documents in slices(payloads) if pieces or survey else ():
+        for field, arrays in pieces.items():
+            values, reading = documents.at(field.path), readings[field.id]
+            arrays.append(array := array_of(field, values))
+            reading.has_misfits |= len(array) - array.null_count < values.filled
+            reading.kinds |= values.kinds
+        if survey:
+            survey.add(documents)
+    for field, arrays in pieces.items():
+        whole = pa.concat_arrays(arrays) if arrays else pa.nulls(0, to_arrow(field.type))
+        readings[field.id].array = whole
+    return readings
+
+
+def extract(fields: Iterable[Field], payloads: pa.Array) -> dict[str, pa.Array]:
+    """The fields' values in each payload, by stored name."""
+    fields = list(fields)
+    readings = scan(fields, payloads)
+    return {field.stored: readings[field.id].array for field in fields}

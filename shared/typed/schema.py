@@ -1,0 +1,54 @@
+"""A source's typed columns, as stored in `schema-N`."""
+
+import msgspec
+
+from shared.columns import VARCHAR, ColumnType, parse_type
+
+Path = tuple[str | int, ...]
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One column. Its values never change meaning: a new type is a new field with a new id."""
+
+    id: int
+    name: str
+    path: Path
+    declared: str
+    """The type that values must fit, in lower case. `json` takes any value, as JSON text."""
+    since: int
+    """The commit that added the field."""
+    backfill: bool = False
+    """Whether rows stored without this field may have a value for it in their payload."""
+    pinned: bool = False
+    sibling_of: int | None = None
+    """The id of the field whose misfits this one holds, as text."""
+    outgrew_double: bool = False
+    """Whether it has held an integer that DOUBLE would round, and so may not widen."""
+    retired: bool = False
+
+    @property
+    def stored(self) -> str:
+        """The column's name in Parquet."""
+        return f"f{self.id}"
+
+    @property
+    def type(self) -> ColumnType:
+        is_text = self.sibling_of is not None or self.declared == "json"
+        return VARCHAR if is_text else parse_type(self.declared)
+
+    @property
+    def parses(self) -> bool:
+        """A pinned scalar is read from a value's text, so that "12.50" can be a decimal."""
+        return self.pinned and not self.declared.startswith(("varchar", "json", "array"))
+
+
+class Schema(msgspec.Struct, frozen=True, omit_defaults=True):
+    fields: tuple[Field, ...] = ()
+    """Every field there has been. Ids count up from 1."""
+    has_rows: bool = False
+    passed_over: tuple[Path, ...] = ()
+    """Values at or below these paths have gone without a column."""
+
+    @property
+    def live(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.fields if not field.retired)

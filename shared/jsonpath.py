@@ -11,7 +11,10 @@ Pattern = tuple[Step | EllipsisType, ...]
 
 _STEP = re.compile(
     r"""\.(?P<name>[\w-]+)
-    | \[(?: (?P<index>[0-9]{1,9}) | (?P<quoted>"(?:[^"\\]|\\.)*") | '(?P<single>[^'\\]*)' | \* )]""",
+    | \[(?P<index>[0-9]{1,9})]
+    | \[(?P<quoted>"(?:[^"\\]|\\.)*")]
+    | \['(?P<single>[^'\\]*)']
+    | \[\*]""",
     re.VERBOSE,
 )
 

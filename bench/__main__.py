@@ -38,7 +38,10 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 
 os.environ.update(servers.AWS_ENVIRONMENT)
 configure_logs(logging.ERROR)
-with tempfile.TemporaryDirectory() as scratch, servers.both(Path(scratch)) as pair:
+with (
+    tempfile.TemporaryDirectory() as scratch,
+    servers.both(Path(scratch), tuned_for="speed") as pair,
+):
     rig = Rig(Path(scratch), *pair, arguments.scale)
     print(f"{'Hooklake : baseline':<62}{'Hooklake':>11}{'baseline':>11}{'ratio':>17}  target")
     for name in arguments.names or BENCHMARKS:

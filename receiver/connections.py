@@ -9,7 +9,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
+from aiohttp.helpers import rfc822_formatted_time
 
 MAX_CONNECTIONS = 8192
 IDLE_SECONDS = 3630  # longer than load balancers keep a connection, so they are the ones to close
@@ -28,12 +29,29 @@ class BodyDropped(Exception):
     """The body stalled, or was crowded out by others."""
 
 
+class _PlainOk(web.StreamResponse):
+    """An empty 200 on a connection that stays open, for a fifth less time per request."""
+
+    keep_alive = True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        if transport := request.transport:
+            date = rfc822_formatted_time().encode()
+            transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nDate: %b\r\n\r\n" % date)
+
+    async def write_eof(self, data: bytes = b"") -> None: ...
+
+
+PLAIN_OK = _PlainOk()
+
+
 class BoundedServer(web.Server):
     def __init__(
         self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], limit_bytes: int
     ) -> None:
         super().__init__(handler)
         self.limit_bytes = limit_bytes
+        self.closing = False
         self.unread_bytes = 0
         self.open: dict[Connection, None] = {}
 
@@ -63,12 +81,12 @@ class Connection(web.RequestHandler):
         self.unread_bytes = 0
         self.since = time.monotonic()
         self.answering = False
-        self._server = server
+        self.server = server
         self._reading: web.BaseRequest | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        connections = self._server.open
+        connections = self.server.open
         connections[self] = None
         if len(connections) > MAX_CONNECTIONS:
             idle = [each for each in connections if not each.answering]
@@ -76,21 +94,24 @@ class Connection(web.RequestHandler):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self.release()
-        self._server.open.pop(self, None)
+        self.server.open.pop(self, None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if not self.unread_bytes:
             self.since = time.monotonic()
-        server = self._server
+        server = self.server
         self.unread_bytes += len(data)
         server.unread_bytes += len(data)
         super().data_received(data)
         if server.unread_bytes > server.limit_bytes:
             server.make_room()
 
+    def stays_open(self, request: web.BaseRequest) -> bool:
+        return request.keep_alive and request.version == HttpVersion11 and not self.server.closing
+
     def release(self) -> None:
-        self._server.unread_bytes -= self.unread_bytes
+        self.server.unread_bytes -= self.unread_bytes
         self.unread_bytes = 0
 
     def drop(self) -> None:

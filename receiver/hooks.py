@@ -6,7 +6,7 @@ import time
 import structlog
 from aiohttp import web
 
-from receiver.connections import BodyDropped, BodyTooLarge, Connection
+from receiver.connections import PLAIN_OK, BodyDropped, BodyTooLarge, Connection
 from receiver.intake import Intake
 from receiver.pace import TokenBucket
 from receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated
@@ -34,6 +34,7 @@ class Hook:
         self.intake = intake
         self.max_body_bytes = int(sender.source.max_body_bytes)
         self._sender = sender
+        self._plain = sender.source.reply is None
         self._public_url = settings.public_url
         self._rate = None
         if sender.source.rate_limit:
@@ -42,7 +43,7 @@ class Hook:
 
     async def answer(
         self, http: web.BaseRequest, connection: Connection, token: str, query: str
-    ) -> web.Response:
+    ) -> web.StreamResponse:
         url = http.raw_path
         if self._sender.signs_url:
             url = (self._public_url or f"http://{http.host}") + url
@@ -85,6 +86,8 @@ class Hook:
         connection.answering = True
         outcome = await batcher.add(received)
         connection.answering = False
+        if outcome is Outcome.STORED and self._plain and connection.stays_open(http):
+            return PLAIN_OK
         return self._reply(request, outcome)
 
     def _hang_up(self, request: Request, outcome: Outcome, reason: str) -> web.Response:
@@ -120,9 +123,8 @@ class Hooks:
     def __init__(self) -> None:
         self.by_name: dict[str, Hook] = {}
         self.unknown_source_requests = 0
-        self.closing = False
 
-    async def handle(self, http: web.BaseRequest) -> web.Response:
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         connection: Connection = http.protocol  # type: ignore[assignment]
         path, _, query = http.raw_path.partition("?")
         name, _, token = path[len("/hooks/") :].partition("/")
@@ -139,7 +141,7 @@ class Hooks:
             found = path == "/healthz"
             self.unknown_source_requests += not found
             response = web.Response(status=200 if found else 404)
-        if self.closing:  # so that the client's next request goes to another replica
+        if connection.server.closing:  # so that the client's next request goes to another replica
             response.force_close()
         return response
 

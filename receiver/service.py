@@ -52,7 +52,7 @@ class ReceiverService:
     @property
     def ready(self) -> bool:
         """Stays true while the store or Trino is down: the spool and the 503 are ours to give."""
-        return self._started and not self._hooks.closing
+        return self._started and not self._server.closing
 
     def apply(self, config: Config) -> None:
         """Serve these sources from the next request on, or raise and change nothing."""
@@ -103,7 +103,7 @@ class ReceiverService:
             await self._tasks.cancel()
 
     async def give_notice(self) -> None:
-        self._hooks.closing = True
+        self._server.closing = True
         await asyncio.sleep(NOTICE_SECONDS)
 
     def figures(self) -> Replica:

@@ -18,7 +18,7 @@ MAX_INLINE_BYTES = 64 * 2**10
 # A store that is slower than this counts as down, while the sender is still listening.
 PATIENCE_SECONDS = 5
 SLOWEST_BYTES_PER_SECOND = 8 * 2**20
-SMALL_BYTES = 64 * 2**10  # compressing less takes less than handing it to a thread
+SMALL_BYTES = 8 * 2**20  # more would hold up the event loop for over 30 ms
 
 
 class SegmentWriter:

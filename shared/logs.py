@@ -26,6 +26,8 @@ def configure_logs(level: int = logging.INFO) -> None:
             ]
         )
     )
+    # Trino's client sets its own loggers to INFO.
+    handler.addFilter(lambda record: record.name == "hooklake" or record.levelno >= logging.WARNING)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("hooklake").setLevel(os.environ.get("HOOKLAKE_LOG", "").upper() or level)
     structlog.configure(

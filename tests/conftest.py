@@ -31,26 +31,32 @@ def long(request):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "s3_url" in item.fixturenames:
+        if {"s3_url", "trino_url", "s3_server"} & {*item.fixturenames}:
             item.add_marker("servers")
+    # These stop the servers, which leaves Trino slow for a while.
+    items.sort(key=lambda item: "trino_server" in item.fixturenames)
 
 
 @pytest.fixture(scope="session")
-def s3_url(tmp_path_factory):
-    if RUNNING:
-        yield RUNNING["s3"]
-    else:
-        with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
-            yield server.url
+def s3_server(tmp_path_factory):
+    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
-def trino_url(tmp_path_factory, s3_url):
-    if RUNNING:
-        yield RUNNING["trino"]
-    else:
-        with servers.trino(tmp_path_factory.mktemp("trino"), s3_url) as server:
-            yield server.url
+def trino_server(tmp_path_factory, s3_server):
+    with servers.trino(tmp_path_factory.mktemp("trino"), s3_server.url) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_url(request):
+    return RUNNING.get("s3") or request.getfixturevalue("s3_server").url
+
+
+@pytest.fixture(scope="session")
+def trino_url(request):
+    return RUNNING.get("trino") or request.getfixturevalue("trino_server").url
 
 
 @pytest.fixture

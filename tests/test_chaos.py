@@ -16,13 +16,7 @@ from tests.support import servers
 from tests.support.audit import Audit
 from tests.support.world import SHOP, World, eventually
 
-pytestmark = [pytest.mark.servers, pytest.mark.slow]
-
-
-@pytest.fixture(scope="module")
-def own_servers(tmp_path_factory):
-    with servers.both(tmp_path_factory.mktemp("chaos")) as pair:
-        yield pair
+pytestmark = pytest.mark.slow
 
 
 class Cluster:
@@ -103,8 +97,8 @@ class Cluster:
 
 
 @pytest.fixture
-async def cluster(own_servers, tmp_path, request):
-    s3, trino = own_servers
+async def cluster(s3_server, trino_server, tmp_path, request):
+    s3, trino = s3_server, trino_server
     name = request.node.name[-20:]
     async with World(
         tmp_path,

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from shared.catalog.client import Trino, target_for
 from shared.catalog.relations import ExternalTable, View
-from shared.errors import QueryError
+from shared.errors import Conflict, QueryError
 from shared.sql import identifier, literal, literals
 
 RACE_LOST = (
@@ -68,8 +68,15 @@ class Metastore:
 
     async def register(self, table: str, labels: dict[str, str], location: str) -> bool:
         """Return False if the partition is registered at another location."""
+        call = self._call("register_partition", table, labels, location)
         try:
-            await self.trino.execute(self._call("register_partition", table, labels, location))
+            try:
+                await self.trino.execute(call)
+            except QueryError as error:
+                # How the file metastore tells the second of two callers at one moment.
+                if error.name != "HIVE_METASTORE_ERROR":
+                    raise
+                await self.trino.execute(call)
         except QueryError as error:
             if error.name != "ALREADY_EXISTS":
                 raise
@@ -90,7 +97,13 @@ class Metastore:
         """
         verb = "CREATE OR REPLACE" if replace else "CREATE"
         statement = f"{verb} VIEW {view.name} COMMENT {literal(view.comment)} AS\n{view.text}"
-        await self.trino.execute(statement, tolerate=() if replace else RACE_LOST, confirm=confirm)
+        try:
+            await self.trino.execute(statement, confirm=confirm)
+        except QueryError as error:
+            if error.name not in RACE_LOST:
+                raise
+            if replace:
+                raise Conflict(f"{view.name} was created by another process") from None
 
     async def drop(self, *, views: Sequence[str] = (), tables: Sequence[str] = ()) -> None:
         for kind, names in (("VIEW", views), ("TABLE", tables)):

@@ -13,6 +13,7 @@ import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.handlers import add_expect_header
 
 from shared.config import StoreSettings
 from shared.errors import Conflict, NotFound, StoreUnavailable
@@ -44,6 +45,9 @@ async def open_s3(settings: StoreSettings) -> AsyncIterator["S3Store"]:
         parameter_validation=False,
     )
     session = get_session()
+    # Spares each reply the parsing of dates that nobody reads, and each PUT a round trip.
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
+    session.unregister("before-call.s3", add_expect_header)
     async with session.create_client("s3", endpoint_url=settings.endpoint, config=config) as client:
         yield S3Store(client, settings.url)
 

@@ -8,12 +8,14 @@ import zstandard
 from shared.errors import Damaged
 from shared.event import Event
 
+LEVEL = -3  # segments last a day, and the receiver's time is worth more than their size
+
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(Event)
 
 
 def compress_lines(records: Sequence[object]) -> bytes:
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(level=LEVEL, write_checksum=True)
     return compressor.compress(_encoder.encode_lines(records))
 
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -55,7 +56,8 @@ def install(spec):
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "installed").exists():
-            asyncio.run(solve_and_install())
+            with ThreadPoolExecutor() as thread:  # the caller's may be running a loop
+                thread.submit(asyncio.run, solve_and_install()).result()
             (prefix / "installed").touch()
     return prefix
 
@@ -152,7 +154,7 @@ def seaweedfs(
     return process
 
 
-def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
+def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="tests"):
     """A Trino node with the project's catalog file: a coordinator, or a worker of the one given.
 
     The JVM is far from UTC, so that a time which depends on its zone comes out wrong.
@@ -195,6 +197,8 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
             "-Djdk.attach.allowAttachSelf=true",
             "-Dfile.encoding=UTF-8",
             "-Duser.timezone=Asia/Kathmandu",
+            # The optimising compiler pays off only after minutes, and takes a core until then.
+            *(["-XX:TieredStopAtLevel=1"] if tuned_for == "tests" else []),
         ],
     }
     for name, lines in files.items():
@@ -215,8 +219,8 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True):
 
 
 @contextmanager
-def both(directory):
-    with seaweedfs(directory / "s3") as s3, trino(directory / "trino", s3.url) as engine:
+def both(directory, **options):
+    with seaweedfs(directory / "s3") as s3, trino(directory / "trino", s3.url, **options) as engine:
         yield s3, engine
 
 

@@ -29,7 +29,8 @@ def parse_time(value: str | int) -> datetime | None:
 
 
 def _from_epoch(number: int | Decimal) -> datetime:
-    nanoseconds_each = 10**9
-    while nanoseconds_each > 1 and abs(number) * nanoseconds_each >= 10**20:
-        nanoseconds_each //= 1000
-    return EPOCH + timedelta(0, 0, int(number * nanoseconds_each) // 1000)
+    """Seconds, unless that is past the year 5000: then milli-, micro- or nanoseconds."""
+    per_second = 1
+    while per_second < 10**9 and number >= per_second * 10**11:
+        per_second *= 1000
+    return EPOCH + timedelta(0, 0, int(number * 10**6 // per_second))

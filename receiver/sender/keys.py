@@ -42,7 +42,7 @@ class SharedKey:
 
     def accepts(self, message: bytes, signatures: Sequence[bytes]) -> bool:
         expected = self.sign(message, None)
-        for signature in signatures:  # noqa: SIM110 (any() would add a tenth to a request's time)
+        for signature in signatures:  # noqa: SIM110 (quicker than any(), on every request)
             if hmac.compare_digest(expected, signature):
                 return True
         return False

@@ -200,5 +200,5 @@ def _belongs(secret: str, auth: Auth, schemes: Sequence[Auth]) -> bool:
 def _secret_form(auth: Auth) -> str:
     if auth.type == "basic":
         return "user:password"
-    form = f"the {auth.type} public key" if auth.is_asymmetric else f"{auth.key_encoding}"
+    form = f"the {auth.type} public key" if auth.is_asymmetric else auth.key_encoding
     return f"{form} after {auth.key_prefix}" if auth.key_prefix else form

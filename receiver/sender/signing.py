@@ -25,7 +25,7 @@ from shared.jsonpath import Pattern, parse_path
 
 def sample_event(source: Source, now: float) -> bytes:
     """A made-up event with a value wherever the source looks for one in the payload."""
-    event = b'{"message":"A test event from Hooklake"}'
+    event = json.dumps({"message": "A test event from Hooklake", "nonce": uuid4().hex}).encode()
     for choice, value in _made_up(source, now):
         if term := next((term for term in choice if term.kind == "$" and term.path), None):
             event = put(event, term.path, json.dumps(value).encode())

@@ -33,4 +33,4 @@ def _from_epoch(number: int | Decimal) -> datetime:
     per_second = 1
     while per_second < 10**9 and number >= per_second * 10**11:
         per_second *= 1000
-    return EPOCH + timedelta(0, 0, int(number * 10**6 // per_second))
+    return EPOCH + timedelta(0, 0, int(number * 10**6) // per_second)

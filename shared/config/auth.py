@@ -58,7 +58,7 @@ class Auth(Section):
         return [part for part in parse_template(self.signed) if not isinstance(part, str)]
 
     def signs(self, *kinds: str) -> bool:
-        return any(term.kind in kinds for term in terms_of(*self.signed_choices))
+        return self.is_signature and any(t.kind in kinds for t in terms_of(*self.signed_choices))
 
     @model_validator(mode="before")
     @classmethod

@@ -52,8 +52,8 @@ def _respell_token(match: re.Match[str]) -> str:
     if token.isdecimal() or not float(token) or 1e-3 <= float(token) < 1e7:
         return token
     number = Decimal(token)
-    first, *rest = "".join(map(str, number.as_tuple().digits)).rstrip("0")
-    return f"{first}.{''.join(rest) or 0}E{number.adjusted()}"
+    digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
+    return f"{digits[0]}.{digits[1:] or 0}E{number.adjusted()}"
 
 
 def _escape(match: re.Match[str]) -> str:

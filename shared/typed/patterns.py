@@ -19,9 +19,10 @@ ISO_TIME = rf"(?s)\A(?:({DATE})[T ]({TIME})(?:(\.[0-9]{{1,6}})[0-9]*)? ?(Z|{OFFS
 EPOCH_PADDING = "0" * 9
 EPOCH = r"\A0*(?<digits>[0-9]{10}(?:[0-9]{3}){0,3}(?:\.[0-9]+)?)\z"
 
+EXPONENT = "[eE][+-]?[0-9]{1,2}"
 SCALARS = {
     "BOOLEAN": "true|false",
-    "DOUBLE": rf"-?(?:{DOUBLE_INTEGER}|[0-9]{{1,99}}(?:\.[0-9]+|(?:\.[0-9]+)?[eE][+-]?[0-9][0-9]?))",
+    "DOUBLE": rf"-?(?:{DOUBLE_INTEGER}|[0-9]{{1,99}}(?:\.[0-9]+|(?:\.[0-9]+)?{EXPONENT}))",
     "DATE": DATE,
 }
 INTEGER = "-?[0-9]{1,19}"

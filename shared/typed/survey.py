@@ -20,11 +20,10 @@ MANY_KEYS = 150
 
 IS_DATA = re.compile(
     r"""
-    (?<![^\W_]) \d{4,} $ (?<! \D(?:19|20)\d\d ) (?<! [^\W\d]_\d{4} )  # 48213, but not rate_2024
-    | \d{6} | \d{4}-\d\d | \d+\.\d+\.\d                               # ids, dates, addresses
-    | [0-9a-fA-F]{8}-[0-9a-fA-F]{4}- | [0-9a-fA-F]{16}                # UUIDs and hashes
-    | \d[a-zA-Z]+\d+[a-zA-Z]+\d | _(?=[a-zA-Z]*\d)[a-zA-Z\d]{14,}$    # cus_NffrFeUfNV2Hib
-    | \w@\w | :// | [\x00-\x1f\ud800-\udfff] | ^.{101}
+    ^\d{4,}$ | \d{6} | \d{4}-\d\d-\d\d | \d\.\d+\.\d+\.\d | \w@\w   # ids, dates and addresses
+    | [\da-fA-F]{8}-[\da-fA-F]{4}- | [\da-fA-F]{16}                 # UUIDs and hashes
+    | ^[a-z]{2,5}_ (?=\w*\d[a-zA-Z]) [a-zA-Z\d]{14,}$               # cus_NffrFeUfNV2Hib
+    | [\x00-\x1f\ud800-\udfff] | ^.{101}
     """,
     re.VERBOSE,
 )

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Exit, FileBinaryRead, Option, Typer
 
-from hooklake.output import Format
+from hooklake.output import Format, write_rows
 from shared.errors import HooklakeError
 
 if TYPE_CHECKING:
@@ -371,3 +371,42 @@ def drop(
     from hooklake.commands.upkeep import drop
 
     _with_lake(config, lambda lake: drop(lake, source, purge=purge, yes=yes))
+
+
+@app.command()
+def register(
+    name: Annotated[str, Argument(metavar="NAME")],
+    path: Annotated[str, Argument(metavar="PATH", help="A file or directory, local or s3://.")],
+    kind: Annotated[
+        str | None, Option("--as", metavar="KIND", help="jsonl, csv, parquet, orc, avro or text.")
+    ] = None,
+    encoding: Annotated[str, Option(metavar="NAME", help="Of text files.")] = "utf-8-sig",
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark in a CSV.")] = None,
+    day_first: Annotated[
+        bool | None, Option("--day-first/--month-first", help="How a CSV writes 01/02/2027.")
+    ] = None,
+    connection: Connection = "default",
+    format: Formatted = Format.TABLE,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """Make a file or directory a table."""
+    from hooklake.files.formats import Options
+    from hooklake.files.register import register
+
+    async def run(lake: "Lake") -> None:
+        options = Options(encoding, decimal, day_first)
+        table = await register(lake, name, path, kind=kind, options=options, connection=connection)
+        types = table.columns | dict.fromkeys(table.partitioned_by, "varchar")
+        write_rows(
+            format, ["column", "type"], ((name.lower(), sql.lower()) for name, sql in types.items())
+        )
+
+    _with_lake(config, run)
+
+
+@app.command()
+def unregister(name: Annotated[str, Argument(metavar="NAME")], config: ConfigFile = CONFIG) -> None:
+    """Remove a registered table."""
+    from hooklake.files.register import unregister
+
+    _with_lake(config, lambda lake: unregister(lake, name))

@@ -3,17 +3,23 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from trino.types import NamedRowTuple
 
+from hooklake.files.registry import registrations
 from shared.catalog.client import Trino
 from shared.catalog.view import TRINO, Dialect
 from shared.config.values import suggestion
 from shared.errors import InputError
 from shared.lake import Lake
 from shared.names import Names
+from shared.sql import identifier
 from shared.threads import in_daemon_thread
+
+if TYPE_CHECKING:
+    from hooklake.export import Exported
 
 T = TypeVar("T")
 
@@ -29,15 +35,21 @@ class Engine(Protocol):
     async def read(self, sql: str, reader: Reader[T]) -> T:
         """Call `reader` in a thread, with the column names and a stream of rows."""
 
+    async def export(self, sql: str, path: Path) -> "Exported": ...
+
+
+def trino_for(lake: Lake, connection: str) -> Trino | None:
+    """None stands for embedded DuckDB. A lone connection is the default, whatever its name."""
+    if connection in lake.engines:
+        return lake.engines[connection]
+    if connection == "default" and len(lake.engines) <= 1:
+        return next(iter(lake.engines.values()), None)
+    raise InputError(f"no connection {connection!r}{suggestion(connection, [*lake.engines])}")
+
 
 def engine_for(lake: Lake, connection: str = "default") -> Engine:
-    if connection in lake.engines:
-        return TrinoEngine(lake.engines[connection])
-    if connection == "default" and len(lake.engines) == 1:
-        return TrinoEngine(*lake.engines.values())
-    if connection == "default" and not lake.engines:
-        return EmbeddedEngine(lake)
-    raise InputError(f"no connection {connection!r}{suggestion(connection, [*lake.engines])}")
+    trino = trino_for(lake, connection)
+    return TrinoEngine(trino) if trino else EmbeddedEngine(lake)
 
 
 async def fetch(engine: Engine, sql: str) -> list[Row]:
@@ -62,6 +74,11 @@ class TrinoEngine:
 
         return await in_daemon_thread(read)
 
+    async def export(self, sql: str, path: Path) -> "Exported":
+        from hooklake.export import export_from_trino
+
+        return await in_daemon_thread(lambda: export_from_trino(self._trino, sql, path))
+
 
 class EmbeddedEngine:
     def __init__(self, lake: Lake) -> None:
@@ -73,24 +90,42 @@ class EmbeddedEngine:
         return duckdb_dialect(names)
 
     async def read(self, sql: str, reader: Reader[T]) -> T:
-        return await self._run(sql, lambda cursor: reader(_names(cursor), map(list, _rows(cursor))))
+        def read(session: Any) -> T:
+            cursor = session.execute(sql)
+            return reader(_names(cursor), map(list, _rows(cursor)))
+
+        return await self._run(sql, read)
+
+    async def export(self, sql: str, path: Path) -> "Exported":
+        from hooklake.export import export_from_duckdb
+
+        return await self._run(sql, lambda session: export_from_duckdb(session, sql, path))
 
     async def _run(self, sql: str, use: Callable[[Any], T]) -> T:
         from shared.catalog.duck import duckdb_over
         from shared.catalog.embedded import EmbeddedSource
 
         lake, loop, text = self._lake, asyncio.get_running_loop(), sql.lower()
-        # Only what the query names, unless it names nothing, as SHOW TABLES does.
-        named = [source for source in lake.sources() if Names.of(source.name).view in text]
-        sources = [await EmbeddedSource.load(lake.table(each)) for each in named or lake.sources()]
+        # Only what the query names, unless it asks what there is.
+        everything = re.search(r"^\s*show\b|information_schema|duckdb_", text)
+        sources = [
+            await EmbeddedSource.load(lake.table(source))
+            for source in lake.sources()
+            if everything or Names.of(source.name).view in text
+        ]
+        files = [
+            each for each in await registrations(lake.store) if everything or each.name in text
+        ]
 
         def run() -> T:
             with duckdb_over(lake.store, loop) as session:
                 for source in sources:
-                    names = Names.of(source.table.source.name)
-                    typed = not named or names.typed in text or re.search(r"\bf\d+\b", text)
+                    typed = everything or re.search(r"_typed|\bf\d+\b", text)
                     source.define(session, typed=bool(typed))
-                return use(session.execute(sql))
+                for each in files:
+                    select = each.duckdb_select(lake.store)
+                    session.execute(f"CREATE VIEW {identifier(each.name)} AS {select}")
+                return use(session)
 
         return await in_daemon_thread(run)
 

@@ -30,7 +30,7 @@ def write_rows(
 ) -> None:
     """With `clip`, a table on a terminal cuts long values short."""
     if format is Format.JSON:
-        keys = _distinct(names)
+        keys = distinct(names)
         sys.stdout.writelines(_json(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
     elif format is Format.CSV:
         write_csv(chain([names], rows))
@@ -108,7 +108,7 @@ def _write_table(names: Sequence[str], rows: Iterable[Sequence[object]], clip: b
         print("  ".join(align(cell(value), width) for align, value, width in cells).rstrip())
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct(names: Sequence[str]) -> list[str]:
     return [f"{name}_{at + 1}" if name in names[:at] else name for at, name in enumerate(names)]
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from hooklake.engine import engine_for
-from hooklake.output import Format, write_rows
+from hooklake.output import Format, note, write_rows
 from shared.lake import Lake
 
 
@@ -13,3 +13,10 @@ async def query(lake: Lake, sql: str, connection: str, format: Format, output: P
     if not output:
         await engine.read(sql, partial(write_rows, format))
         return
+    exported = await engine.export(sql, output)
+    print(f"Wrote {exported.rows:,} rows to {output}.")
+    if exported.as_text:
+        note(
+            "Stored as text: "
+            + ", ".join(f"{name} ({sql})" for name, sql in exported.as_text.items())
+        )

@@ -6,6 +6,7 @@ from compactor.repair import repair as repair_source
 from compactor.service import compactor_for
 from compactor.sweep import delete_all
 from compactor.verify import verify as verify_source
+from hooklake.files.register import restore_registered
 from hooklake.output import Format, confirm, note, write_rows
 from shared.config import Source
 from shared.errors import HooklakeError
@@ -42,7 +43,10 @@ async def repair(lake: Lake, name: str | None) -> bool:
             print(f"{source.name}: {action}")
         print(f"{source.name}: the Parquet files and the catalog are in order")
 
-    return await _for_each(lake.sources(name), one)
+    succeeded = await _for_each(lake.sources(name), one)
+    if not name:
+        await restore_registered(lake)
+    return succeeded
 
 
 async def drop(lake: Lake, name: str, *, purge: bool, yes: bool) -> None:

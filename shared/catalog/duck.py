@@ -8,7 +8,10 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from shared.errors import QueryError
+from shared.sql import literal
 from shared.store import Store
+
+MAX_LINE_BYTES = 100 * 10**6
 
 
 @contextmanager
@@ -34,3 +37,12 @@ def duckdb_over(
             yield session
         except duckdb.Error as error:
             raise QueryError(str(error), type(error).__name__) from error
+
+
+def read_json(files: str, columns: dict[str, str]) -> str:
+    """The call that reads JSON lines as these columns. `files` are its first arguments."""
+    types = ", ".join(f"{literal(name)}: {literal(sql)}" for name, sql in columns.items())
+    return (
+        f"read_json({files}, columns = {{{types}}}, "
+        f"format = 'newline_delimited', maximum_object_size = {MAX_LINE_BYTES})"
+    )

@@ -7,15 +7,14 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
+from shared.catalog.duck import read_json
 from shared.catalog.relations import ExternalTable, external_tables, views
 from shared.catalog.view import Dialect
 from shared.names import Names
-from shared.sql import identifier, literal, literals
+from shared.sql import identifier, literals
 from shared.table.handle import Table
 from shared.table.snapshot import Partition, State
 from shared.typed import Field, extract
-
-MAX_LINE_BYTES = 100 * 10**6
 
 
 def duckdb_dialect(names: Names) -> Dialect:
@@ -71,13 +70,7 @@ def _scan(table: ExternalTable, urls: list[str], typed: bool) -> str:
         return no_rows
     files = f"[{literals(urls)}], hive_partitioning = true, hive_types_autocast = false"
     if table.format == "JSON":
-        columns = ", ".join(
-            f"{literal(name)}: {literal(sql)}" for name, sql in table.columns.items()
-        )
-        return (
-            f"SELECT * FROM read_json({files}, columns = {{{columns}}}, filename = '$path', "
-            f"format = 'newline_delimited', maximum_object_size = {MAX_LINE_BYTES})"
-        )
+        return "SELECT * FROM " + read_json(f"{files}, filename = '$path'", table.columns)
     # Only the typed columns differ from file to file, and matching them opens every file.
     rows = f"SELECT * FROM read_parquet({files}, union_by_name = {typed})"
     return f"{no_rows} UNION ALL BY NAME {rows}" if typed else rows

@@ -1,0 +1,1 @@
+"""`register`: an analyst's own files as tables, to join events to."""

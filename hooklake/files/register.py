@@ -1,0 +1,230 @@
+"""`register` and `unregister`."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from compactor.sweep import delete_all
+from hooklake.engine import trino_for
+from hooklake.files.delimited import Csv
+from hooklake.files.formats import Avro, Format, JsonLines, Options, Orc, Parquet, PlainText
+from hooklake.files.inputs import Input, bucket_inputs, local_inputs
+from hooklake.files.registry import (
+    DATA,
+    NULL_PARTITION,
+    RECORDS,
+    Directory,
+    Registration,
+    registrations,
+)
+from hooklake.output import progress
+from hooklake.parquet import row_groups
+from shared.catalog.metastore import Metastore
+from shared.columns import VARCHAR, Column
+from shared.columns.arrow import arrow_schema
+from shared.columns.names import check_columns
+from shared.config.values import suggestion
+from shared.errors import Conflict, InputError
+from shared.lake import Lake
+from shared.sql import identifier
+from shared.store import Store, open_store
+
+FORMATS: dict[str, Callable[[Options], Format]] = {
+    "jsonl": JsonLines,
+    "csv": Csv,
+    "parquet": Parquet,
+    "orc": Orc,
+    "avro": Avro,
+    "text": PlainText,
+}
+SUFFIXES = {
+    "json": "jsonl",
+    "ndjson": "jsonl",
+    "tsv": "csv",
+    "pq": "parquet",
+    "txt": "text",
+    "log": "text",
+}
+FILE_BYTES = 512 * 2**20
+
+
+async def register(
+    lake: Lake,
+    name: str,
+    path: str,
+    *,
+    kind: str | None = None,
+    options: Options,
+    connection: str = "default",
+) -> Registration:
+    store, trino = lake.store, trino_for(lake, connection)
+    metastore = Metastore(trino) if trino else None
+    await _check_name(store, metastore, name)
+    async with AsyncExitStack() as stack:
+        inputs = await _inputs(lake, path, stack)
+        format = FORMATS[_kind_of(inputs, kind)](options)
+        partitioned_by = tuple(column.lower() for column in inputs[0].partition)
+        with progress("Reading", sum(each.size for each in inputs)) as advance:
+            for each in inputs:
+                with each.counted(advance).blamed() as file:
+                    await asyncio.to_thread(format.survey, file)
+        columns = format.columns()
+        check_columns(columns, [Column(column, VARCHAR) for column in partitioned_by])
+
+        async with AsyncExitStack() as undo:
+            if format.native and (directories := _in_place(store, path, inputs)):
+                stored_as, location = format.native, _relative(store, path.rstrip("/"))
+            else:
+                stored_as, location = "PARQUET", f"{DATA}{name}-{secrets.token_hex(4)}"
+                undo.push_async_callback(delete_all, store, f"{location}/")
+                directories = await _convert(store, location, inputs, format, arrow_schema(columns))
+            types = {column.name: column.type.sql for column in columns}
+            record = Registration(
+                name, stored_as, location, types, partitioned_by, directories, connection
+            )
+            try:
+                await store.swap(RECORDS + name, msgspec.json.encode(record), expected=None)
+            except Conflict:
+                raise InputError(f"{name} has just been registered by someone else") from None
+            undo.push_async_callback(store.delete, [RECORDS + name])
+            if metastore:
+                undo.push_async_callback(metastore.drop, tables=[identifier(name)])
+                await record.create(store, metastore)
+            undo.pop_all()
+    return record
+
+
+async def unregister(lake: Lake, name: str) -> None:
+    """Files that were left in place stay there."""
+    known = {each.name: each for each in await registrations(lake.store)}
+    if not (record := known.get(name)):
+        raise InputError(f"nothing is registered as {name!r}{suggestion(name, [*known])}")
+    if trino := trino_for(lake, record.connection):
+        await Metastore(trino).drop(tables=[identifier(name)])
+    if record.location.startswith(DATA):
+        await delete_all(lake.store, f"{record.location}/")
+    await lake.store.delete([RECORDS + name])
+
+
+async def restore_registered(lake: Lake) -> None:
+    for record in await registrations(lake.store):
+        if trino := trino_for(lake, record.connection):
+            await record.create(lake.store, Metastore(trino))
+
+
+async def _check_name(store: Store, metastore: Metastore | None, name: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or name.startswith("webhook_"):
+        raise InputError(
+            "a name takes lower-case letters, digits and _, and may not start with webhook_"
+        )
+    if name in {each.name for each in await registrations(store)}:
+        raise InputError(f"{name} is registered already: run `hooklake unregister {name}` first")
+    if metastore and await metastore.comments([name]):
+        raise InputError(f"the schema has a table {name} already: choose another name")
+
+
+async def _inputs(lake: Lake, path: str, stack: AsyncExitStack) -> list[Input]:
+    if not path.startswith("s3://"):
+        return await asyncio.to_thread(local_inputs, Path(path))
+    bucket, _, key = path.removeprefix("s3://").rstrip("/").partition("/")
+    settings = lake.config.store.model_copy(update={"url": f"s3://{bucket}"})
+    return await bucket_inputs(await stack.enter_async_context(open_store(settings)), key)
+
+
+def _kind_of(inputs: Sequence[Input], given: str | None) -> str:
+    kinds = (
+        {given} if given else {SUFFIXES.get(each.suffix[1:], each.suffix[1:]) for each in inputs}
+    )
+    if len(kinds) > 1 or not kinds <= FORMATS.keys():
+        found = ", ".join(map(repr, sorted(kinds)))
+        raise InputError(
+            f"cannot read files of the kind {found}: pass --as with one of {', '.join(FORMATS)}"
+        )
+    return kinds.pop()
+
+
+def _in_place(store: Store, path: str, inputs: Sequence[Input]) -> tuple[Directory, ...]:
+    """Empty unless the path is a directory of the store's bucket, with one for each partition."""
+    root, bucket = path.rstrip("/"), "/".join(store.url("").split("/")[:3])
+    if not (root.startswith("s3://") and root.startswith(f"{bucket}/")) or inputs[0].url == root:
+        return ()
+    directories = []
+    for values, files in _by_partition(inputs):
+        parents = {each.relative.parent for each in files}
+        parent = parents.pop()
+        if (
+            parents
+            or len(parent.parts) != len(values)
+            or not re.fullmatch(r"[\w./=-]+", f"{root[5:]}/{parent}", re.ASCII)
+        ):
+            return ()
+        location = _relative(store, "/".join([root, *parent.parts]))
+        directories.append(Directory(values, location, tuple(each.relative.name for each in files)))
+    return tuple(directories)
+
+
+def _relative(store: Store, url: str) -> str:
+    return url.removeprefix(store.url(""))
+
+
+def _by_partition(inputs: Sequence[Input]) -> list[tuple[tuple[str, ...], list[Input]]]:
+    groups: dict[tuple[str, ...], list[Input]] = {}
+    for each in inputs:
+        values = tuple(value or NULL_PARTITION for value in each.partition.values())
+        groups.setdefault(values, []).append(each)
+    return list(groups.items())
+
+
+async def _convert(
+    store: Store, location: str, inputs: Sequence[Input], format: Format, schema: pa.Schema
+) -> tuple[Directory, ...]:
+    directories = []
+    with (
+        TemporaryDirectory(prefix="hooklake-") as scratch,
+        progress("Writing", sum(each.size for each in inputs)) as advance,
+    ):
+        draft = Path(scratch, "draft")
+        for number, (values, files) in enumerate(_by_partition(inputs)):
+            directory = f"{location}/{number}" if values else location
+            groups = row_groups(_rows([each.counted(advance) for each in files], format, schema))
+            names, more = list[str](), True
+            while more:
+                more = await asyncio.to_thread(_write_some, draft, schema, groups)
+                names.append(f"{len(names)}.parquet")
+                await store.put(f"{directory}/{names[-1]}", draft)
+            directories.append(Directory(values, directory, tuple(names)))
+    return tuple(directories)
+
+
+def _rows(files: Sequence[Input], format: Format, schema: pa.Schema) -> Iterator[pa.Table]:
+    for file in files:
+        with file.blamed():
+            for rows in format.read(file):
+                yield pa.table([_cast(rows, field) for field in schema], schema)
+
+
+def _cast(rows: pa.Table, field: pa.Field) -> pa.ChunkedArray:
+    if field.name not in rows.column_names:
+        return pa.nulls(len(rows), field.type)
+    try:
+        return rows[field.name].cast(field.type)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"the column {field.name!r} cannot be stored exactly: {error}") from None
+
+
+def _write_some(path: Path, schema: pa.Schema, groups: Iterator[pa.Table]) -> bool:
+    """Fill one file, and return whether rows may be left."""
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for group in groups:
+            writer.write_table(group)
+            if path.stat().st_size >= FILE_BYTES:
+                return True
+    return False

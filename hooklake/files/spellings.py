@@ -1,0 +1,103 @@
+"""The ways in which people write numbers, times and truth in a CSV cell."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shared.columns import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMP, ColumnType
+from shared.columns.arrow import to_arrow
+
+MONTHS = pa.array(
+    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+)
+# Spaces and apostrophes group digits in any country.
+GROUPING = r"'’ \x{a0}\x{202f}"  # noqa: RUF001
+TIME = r"(?P<h>\d\d?):(?P<min>\d\d)(?P<s>:\d\d(?:\.\d{1,6})?)? ?(?P<half>[AaPp][Mm])?(?P<zone>Z|[+-]\d\d(?::?\d\d)?)?"  # noqa: E501
+YEAR, MONTH, DAY, NAME = (
+    r"(?P<y>\d{4})",
+    r"(?P<m>\d\d?)",
+    r"(?P<d>\d\d?)",
+    r"(?P<m>[A-Za-z]{3})[a-z]*",
+)
+SHORT_YEAR = r"^\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( \d.*)?$"
+
+
+class Spelling(NamedTuple):
+    type: ColumnType
+    pattern: str
+    convert: Callable[[pa.Array], pa.Array]
+    decimal: str | None = None
+    day_first: bool | None = None
+
+    def read(self, cells: pa.Array) -> pa.Array | None:
+        """None unless every cell is written in this way."""
+        for some in (cells.drop_null()[:1], cells):  # the first one rules out most spellings
+            if pc.all(pc.match_substring_regex(some, self.pattern)).as_py() is False:
+                return None
+        try:
+            return self.convert(cells).cast(to_arrow(self.type))
+        except pa.ArrowInvalid:  # such as 30 February, or an integer beyond BIGINT
+            return None
+
+
+def _numbers(decimal: str) -> list[Spelling]:
+    grouping = f"[{GROUPING}{'.' if decimal == ',' else ','}]"
+
+    def convert(cells: pa.Array) -> pa.Array:
+        bare = pc.replace_substring_regex(cells, grouping, "")
+        return pc.replace_substring(bare, decimal, ".")
+
+    # A leading zero or plus marks a code, such as 00501 or +4930123, which stays text.
+    grouped = rf"[1-9]\d{{0,2}}(?:{grouping}\d{{3}}){{1,4}}"
+    fraction = rf"[{decimal}]\d+"
+    real = rf"(?:(?:0|[1-9]\d{{0,14}}|{grouped})(?:{fraction})?|{fraction})(?:[eE][+-]?\d\d?)?"
+    return [
+        Spelling(BIGINT, rf"^-?(?:0|[1-9]\d*|{grouped})$", convert, decimal),
+        Spelling(DOUBLE, rf"^-?{real}$", convert, decimal),
+    ]
+
+
+def _times(date: str, day_first: bool | None = None) -> list[Spelling]:
+    with_time = rf"^{date}(?:(?:T|,? ){TIME})?$"
+
+    def convert(cells: pa.Array) -> pa.Array:
+        found = pc.extract_regex(cells, with_time)
+        year, month, day, hour, minute, second, half, zone = (
+            pc.struct_field(found, name)
+            for name in ("y", "m", "d", "h", "min", "s", "half", "zone")
+        )
+        if NAME in date:
+            month = pc.add(pc.index_in(pc.ascii_lower(month), MONTHS).fill_null(-1), 1)
+        hour, half = pc.ascii_lpad(hour, 2, "0").cast(pa.int32()), pc.ascii_lower(half)
+        hour = pc.if_else(pc.and_(pc.equal(hour, 12), pc.not_equal(half, "")), 0, hour)
+        hour = pc.if_else(pc.equal(half, "pm"), pc.add(hour, 12), hour)
+        month, day, hour, minute = (
+            pc.ascii_lpad(each.cast(pa.string()), 2, "0") for each in (month, day, hour, minute)
+        )
+        zone = pc.if_else(pc.equal(zone, ""), "Z", zone)
+        iso = pc.binary_join_element_wise(
+            year, "-", month, "-", day, "T", hour, ":", minute, second, zone, ""
+        )
+        return iso.cast(pa.timestamp("us", "UTC"))
+
+    return [
+        Spelling(DATE, rf"^{date}$", convert, day_first=day_first),
+        Spelling(TIMESTAMP, with_time, convert, day_first=day_first),
+    ]
+
+
+# Of two that give the same values, the first counts.
+SPELLINGS = [
+    Spelling(BOOLEAN, "^(?i:true|false)$", pc.ascii_lower),
+    Spelling(BIGINT, r"^-?(?:0|[1-9]\d*)$", lambda cells: cells),
+    *_numbers("."),
+    *_numbers(","),
+    *_times(f"{YEAR}[-/.]{MONTH}[-/.]{DAY}"),
+    *_times(rf"{DAY}\.{MONTH}\.{YEAR}"),
+    *_times(f"{DAY}[-/]{MONTH}[-/]{YEAR}", day_first=True),
+    *_times(f"{MONTH}[-/]{DAY}[-/]{YEAR}", day_first=False),
+    *_times(f"{DAY}[- ]{NAME}[- ]{YEAR}"),
+    *_times(f"{NAME} {DAY},? {YEAR}"),
+]

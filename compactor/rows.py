@@ -1,19 +1,20 @@
 """Segments as Arrow rows, streamed in chunks of bounded size."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
+from functools import partial
 from operator import attrgetter
 
 import pyarrow as pa
 from msgspec.structs import asdict
 
+from compactor.ahead import ahead
 from shared.catalog.relations import EVENT_TYPES, PARQUET_TYPES
 from shared.columns import parse_type
 from shared.columns.arrow import to_arrow
 from shared.event import Event
-from shared.store import Entry, Store, Versioned
+from shared.store import Entry, Store
 from shared.table.segment import decode_segment, decoded_size
 from shared.table.window import Window
 
@@ -52,38 +53,30 @@ async def raw_rows(
 ) -> AsyncGenerator[pa.Table]:
     """A window's rows in stored order."""
 
+    async def listed() -> AsyncIterator[Entry]:
+        for entry in segments:
+            yield entry
+
+    async def fetch(entry: Entry) -> tuple[str, bytes]:
+        return entry.key, await store.read(entry.key, 0, entry.size)
+
+    async def chunks() -> AsyncIterator[dict[str, bytes]]:
+        chunk, size = {}, 0
+        async for key, segment in fetched:
+            chunk[key] = segment
+            if (size := size + decoded_size(segment)) >= CHUNK_BYTES:
+                yield chunk
+                chunk, size = {}, 0
+        if chunk:
+            yield chunk
+
     def decode(chunk: dict[str, bytes]) -> pa.Table:
         events = [event for item in chunk.items() for event in decode_segment(*item)]
         return event_rows(events, window)
 
-    chunk, size = {}, 0
-    async with aclosing(_fetch(store, segments)) as fetched:
-        async for key, segment in fetched:
-            chunk[key] = segment
-            size += decoded_size(segment)
-            if size >= CHUNK_BYTES:
-                yield await asyncio.to_thread(decode, chunk)
-                chunk, size = {}, 0
-    if chunk:
-        yield await asyncio.to_thread(decode, chunk)
-
-
-async def _fetch(store: Store, entries: Sequence[Entry]) -> AsyncGenerator[tuple[str, bytes]]:
-    """Objects in order, with the next few already on their way."""
-    waiting = deque(entries)
-    started = deque[tuple[Entry, asyncio.Task[Versioned]]]()
-    try:
-        while waiting or started:
-            while (
-                waiting
-                and len(started) < FETCHES_AT_ONCE
-                and sum(entry.size for entry, _ in started) < FETCH_BYTES
-            ):
-                entry = waiting.popleft()
-                started.append((entry, asyncio.create_task(store.get(entry.key))))
-            entry, fetch = started.popleft()
-            yield entry.key, (await fetch).body
-    finally:
-        for _, fetch in started:
-            fetch.cancel()
-        await asyncio.gather(*(fetch for _, fetch in started), return_exceptions=True)
+    least = FETCH_BYTES // FETCHES_AT_ONCE
+    fetched = ahead(fetch, listed(), weight=lambda entry: max(entry.size, least), limit=FETCH_BYTES)
+    decoded = ahead(partial(asyncio.to_thread, decode), chunks(), limit=3)
+    async with aclosing(fetched), aclosing(decoded):
+        async for rows in decoded:
+            yield rows

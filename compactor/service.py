@@ -9,7 +9,7 @@ import structlog
 from prometheus_client import Metric
 
 from compactor.lease import Busy
-from compactor.source import SourceCompactor
+from compactor.source import compactor_for
 from compactor.windows import GRACE
 from shared.admin import metric
 from shared.config import Config, Source
@@ -23,11 +23,6 @@ IDLE_POLLS = 12  # with nothing to do, the wait between passes grows to this man
 PASSES_AT_ONCE = 8
 
 log = structlog.get_logger()
-
-
-def compactor_for(lake: Lake, source: Source) -> SourceCompactor:
-    delete_after = lake.config.compactor.delete_after
-    return SourceCompactor(lake.table(source), lake.tables(source), delete_after=delete_after)
 
 
 class CompactorService:
@@ -97,6 +92,8 @@ class _Loop:
         self.compactor = compactor_for(lake, source)
         self.failures = 0
         self._source = source
+        # A pass asks Trino a question. Between them, idle sources ask about one a second.
+        self._rest_seconds, self._rest_until = len(lake.config.sources) - 1, 0.0
         self._poll_seconds = lake.config.compactor.poll.total_seconds()
 
     @property
@@ -119,7 +116,9 @@ class _Loop:
     async def _pass(self) -> float | None:
         """Return how long it is until the open window can be sealed, or None to try again soon."""
         try:
-            await self.compactor.run(wait=False)
+            if time.monotonic() > self._rest_until or not await self.compactor.is_idle():
+                await self.compactor.run(wait=False)
+                self._rest_until = time.monotonic() + self._rest_seconds
             now = await self.compactor.table.store.now()
             return (end_of(now - GRACE, self._source.window) + GRACE - now).total_seconds()
         except Busy:

@@ -14,7 +14,9 @@ from compactor.lease import Lease
 from compactor.sweep import Sighting, sweep
 from compactor.windows import WindowCompactor, seal_for, seal_open_windows
 from shared.catalog.tables import Tables
+from shared.config import Source
 from shared.errors import Conflict, Damaged, EngineUnavailable
+from shared.lake import Lake
 from shared.table.handle import Table
 from shared.table.snapshot import Settings, State
 from shared.table.window import DAY, MINUTE, Window, day_of, end_of
@@ -52,6 +54,15 @@ class SourceCompactor:
             await seal_open_windows(self.table, await self.table.latest())
         async with Lease(self.table, wait=wait) as lease:
             return await _until_current(lambda: self._pass(lease))
+
+    async def is_idle(self) -> bool:
+        """Whether nothing has been stored or committed since the last pass."""
+        if not (self.state and self.published) or self.raw_windows:
+            return False
+        snapshot = self.state.snapshot
+        if await self.table.raw_windows(snapshot.raw_from, limit=1):
+            return False
+        return await self.table.latest_id() == snapshot.id
 
     async def rewrite(self, change: Callable[[State], Awaitable[object]]) -> State:
         """Compact and publish everything, let `change` commit, and publish that."""
@@ -196,6 +207,11 @@ class SourceCompactor:
     async def _claim(self, lease: Lease, state: State) -> None:
         if await lease.take() and await self.table.latest_id() != state.snapshot.id:
             raise Conflict("the last holder of the lease has done this")
+
+
+def compactor_for(lake: Lake, source: Source) -> SourceCompactor:
+    delete_after = lake.config.compactor.delete_after
+    return SourceCompactor(lake.table(source), lake.tables(source), delete_after=delete_after)
 
 
 async def _until_current(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -18,7 +18,7 @@ from shared.table.snapshot import DataFile, Partition
 from shared.table.window import Window
 
 ROW_GROUP_BYTES = 32 * 2**20
-FILE_BYTES = 256 * 2**20
+FILE_BYTES = 128 * 2**20
 # A dictionary does nothing for these, and statistics on the bulky ones would copy whole values.
 BULKY = {"payload", "headers", "body"}
 UNIQUE = {"event_id", "received_at", "event_time", "payload"}

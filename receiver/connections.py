@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
 
+from receiver.sender import TooLarge
+
 MAX_CONNECTIONS = 8192
 IDLE_SECONDS = 3630  # longer than load balancers keep a connection, so they are the ones to close
 STALL_SECONDS = 60
@@ -19,10 +21,6 @@ MAX_HEADER_BYTES = 64 * 2**10  # Firehose sends up to 50 KB of attributes in one
 
 # aiohttp logs the text of a request that it cannot parse, and that may hold a credential.
 _SILENT = logging.Logger("aiohttp.server", logging.CRITICAL)
-
-
-class BodyTooLarge(Exception):
-    """The body is longer than its source allows."""
 
 
 class BodyDropped(Exception):
@@ -125,7 +123,7 @@ class Connection(web.RequestHandler):
     async def read_body(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
         """For a body that did not arrive whole with its headers."""
         if (request.content_length or 0) > limit_bytes:
-            raise BodyTooLarge
+            raise TooLarge(limit_bytes)
         if request.headers.get("Expect", "").lower() == "100-continue" and self.transport:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks, size, self._reading = [], 0, request
@@ -133,7 +131,7 @@ class Connection(web.RequestHandler):
             while chunk := await asyncio.wait_for(request.content.readany(), STALL_SECONDS):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit_bytes:
-                    raise BodyTooLarge
+                    raise TooLarge(limit_bytes)
         except TimeoutError:
             raise BodyDropped(f"the body stalled for {STALL_SECONDS} s") from None
         finally:

@@ -1,12 +1,13 @@
 """`/hooks/{source}`: from an HTTP request to its reply."""
 
+import asyncio
 import math
 import time
 
 import structlog
 from aiohttp import web
 
-from receiver.connections import PLAIN_OK, BodyDropped, BodyTooLarge, Connection
+from receiver.connections import PLAIN_OK, BodyDropped, Connection
 from receiver.intake import Intake
 from receiver.pace import TokenBucket
 from receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated
@@ -14,6 +15,8 @@ from receiver.tally import Outcome
 from shared.config.model import ReceiverSettings
 
 RETRY_AFTER_SECONDS = 5
+LARGE_BYTES = 2 * 2**20  # read in a thread, so that other requests get their turns
+FULL = "receiver.max_buffer is full"
 STATUS = {
     Outcome.STORED: 200,
     Outcome.SPOOLED: 200,
@@ -48,29 +51,30 @@ class Hook:
         if self._sender.signs_url:
             url = (self._public_url or f"http://{http.host}") + url
         request = Request(http.method, url, token, query, http.headers, b"")
+        batcher = self.intake.batcher
         try:
             if http.content.is_eof() and http.content.total_bytes <= self.max_body_bytes:
                 request.body = http.content.read_nowait()
             else:
                 request.body = await connection.read_body(http, self.max_body_bytes)
-        except BodyTooLarge:
-            return self._hang_up(request, Outcome.TOO_LARGE, "the body is over max_body")
+            if not batcher.has_room():
+                return self._refuse(request, Outcome.UNAVAILABLE, FULL)
+            if len(request.body) < LARGE_BYTES:
+                received = self._sender.receive(request, time.time())
+            else:
+                received = await asyncio.to_thread(self._sender.receive, request, time.time())
+                if not batcher.has_room():
+                    return self._refuse(request, Outcome.UNAVAILABLE, FULL)
+        except Unauthenticated as refusal:
+            return self._refuse(request, Outcome.UNAUTHENTICATED, refusal.reason)
+        except TooLarge as reason:
+            return self._hang_up(request, Outcome.TOO_LARGE, str(reason))
         except BodyDropped as reason:
             return self._hang_up(request, Outcome.UNAVAILABLE, str(reason))
         except (OSError, web.RequestPayloadError):
             return self._hang_up(request, Outcome.BAD_REQUEST, "the body was cut short")
         finally:
             connection.release()
-
-        batcher = self.intake.batcher
-        if not batcher.has_room():
-            return self._refuse(request, Outcome.UNAVAILABLE, "receiver.max_buffer is full")
-        try:
-            received = self._sender.receive(request, time.time())
-        except Unauthenticated as refusal:
-            return self._refuse(request, Outcome.UNAUTHENTICATED, refusal.reason)
-        except TooLarge as reason:
-            return self._refuse(request, Outcome.TOO_LARGE, str(reason))
 
         if isinstance(received, Reply):
             self.intake.tally.count(

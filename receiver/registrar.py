@@ -21,8 +21,7 @@ class Registrar:
     def __init__(
         self, tables: Tables, window_length: timedelta, log: structlog.BoundLogger
     ) -> None:
-        self.tried = asyncio.Event()
-        """Set once the first attempt to create the tables has ended, well or badly."""
+        self._tried = asyncio.Event()
         self.pending: dict[Window, asyncio.Event] = {}
         self._tables = tables
         self._length = window_length
@@ -30,6 +29,11 @@ class Registrar:
         self._deadlines: dict[Window, float] = {}
         self._has_work = asyncio.Event()
         self._stopped = False
+
+    async def prepare(self) -> None:
+        """Return once an attempt to create the tables has ended, well or badly."""
+        self._has_work.set()
+        await self._tried.wait()
 
     def request(self, window: Window) -> None:
         """Start on the window, and on the next one so that no reply waits at their edge."""
@@ -54,6 +58,7 @@ class Registrar:
 
     async def run(self) -> None:
         failing = True
+        await self._has_work.wait()
         while not self._stopped:
             self._has_work.clear()
             try:
@@ -63,12 +68,12 @@ class Registrar:
                     await self._tables.register_raw_window(window)
                     self.pending.pop(window).set()
             except HooklakeError as error:
-                if not (failing and self.tried.is_set()):
+                if not (failing and self._tried.is_set()):
                     self._log.warning("new events will not be visible yet", reason=str(error))
-                self.tried.set()
+                self._tried.set()
                 await asyncio.sleep(RETRY_SECONDS if failing else 0)
                 failing = True
             else:
-                self.tried.set()
+                self._tried.set()
                 failing = False
                 await self._has_work.wait()

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -45,17 +45,21 @@ class ReceiverService:
         self._hooks = Hooks()
         self._server = BoundedServer(self._hooks.handle, self._buffer.limit_bytes)
         self._tasks = Tasks()
-        self._started = False
+        self._listening = False
         self.lake = Lake(config, store)
-        self.apply(config)
+        self._first_preparation = self._apply(config)
 
     @property
     def ready(self) -> bool:
         """Stays true while the store or Trino is down: the spool and the 503 are ours to give."""
-        return self._started and not self._server.closing
+        started = self._first_preparation.done() or time.time() > self._started_at + START_SECONDS
+        return started and self._listening and not self._server.closing
 
     def apply(self, config: Config) -> None:
         """Serve these sources from the next request on, or raise and change nothing."""
+        self._apply(config)
+
+    def _apply(self, config: Config) -> asyncio.Task[None]:
         lake = Lake(config, self._store)
         compiled = [(Sender(source), lake.tables(source)) for source in lake.sources()]
         old = {name: hook.intake for name, hook in self._hooks.by_name.items()}
@@ -80,6 +84,7 @@ class ReceiverService:
         self._server.limit_bytes = max(self._buffer.limit_bytes, 2 * largest)
         for intake in old.values():  # requests that are under way still end up in these
             asyncio.get_running_loop().call_later(RETIRE_SECONDS, intake.registrar.stop)
+        return self._tasks.start(self._prepare())
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -91,7 +96,7 @@ class ReceiverService:
             async with listening(
                 runner, settings.listen, "receiver.listen", shared=settings.workers > 1
             ):
-                self._tasks.start(self._become_ready())
+                self._listening = True
                 self._tasks.start(self._spool.run(self._uploads))
                 if settings.workers > 1:
                     self._tasks.start(self._post_figures())
@@ -132,12 +137,10 @@ class ReceiverService:
     def _uploads(self) -> dict[str, Upload]:
         return {name: hook.intake.writer.write for name, hook in self._hooks.by_name.items()}
 
-    async def _become_ready(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(START_SECONDS):
-                for hook in self._hooks.by_name.values():
-                    await hook.intake.registrar.tried.wait()
-        self._started = True
+    async def _prepare(self) -> None:
+        # One at a time: a source that gets an event goes ahead by itself, and finds Trino free.
+        for hook in self._hooks.by_name.values():
+            await hook.intake.registrar.prepare()
 
     async def _post_figures(self) -> None:
         while True:

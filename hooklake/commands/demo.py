@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from compactor.service import compactor_for
+from compactor.source import compactor_for
 from hooklake.commands.send import post
 from hooklake.engine import engine_for
 from hooklake.output import Format, write_rows

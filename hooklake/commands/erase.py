@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from compactor import erasures
-from compactor.service import IDLE_POLLS, compactor_for
+from compactor.service import IDLE_POLLS
+from compactor.source import compactor_for
 from hooklake.engine import engine_for
 from hooklake.output import confirm, note
 from hooklake.selection import stored_rows

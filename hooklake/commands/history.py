@@ -17,7 +17,7 @@ from compactor.change import Change
 from compactor.duplicates import SeenIds
 from compactor.erasures import erased_digests, without
 from compactor.rows import CHUNK_BYTES, event_rows, with_columns
-from compactor.service import compactor_for
+from compactor.source import compactor_for
 from compactor.windows import WindowCompactor
 from hooklake.output import progress
 from receiver.sender import GENERATED_ID_PREFIX, EventReader

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from compactor.change import Change
 from compactor.rows import with_columns
-from compactor.service import compactor_for
+from compactor.source import compactor_for
 from hooklake.output import progress
 from receiver.sender import GENERATED_ID_PREFIX, EventReader
 from shared.lake import Lake

@@ -3,10 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from compactor.repair import repair as repair_source
-from compactor.service import compactor_for
+from compactor.source import compactor_for
 from compactor.sweep import delete_all
 from compactor.verify import verify as verify_source
-from hooklake.files.register import restore_registered
 from hooklake.output import Format, confirm, note, write_rows
 from shared.config import Source
 from shared.errors import HooklakeError
@@ -38,6 +37,8 @@ async def verify(lake: Lake, name: str | None, format: Format) -> bool:
 
 
 async def repair(lake: Lake, name: str | None) -> bool:
+    from hooklake.files.register import restore_registered  # slow to import
+
     async def one(source: Source) -> None:
         async for action in repair_source(compactor_for(lake, source)):
             print(f"{source.name}: {action}")

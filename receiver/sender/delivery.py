@@ -17,7 +17,7 @@ MAX_GZIP_MEMBERS = 64
 class Delivery:
     def __init__(self, request: Request, max_body_bytes: int) -> None:
         if len(request.body) > max_body_bytes:
-            raise TooLarge(f"the body is over max_body, {max_body_bytes:,} bytes")
+            raise TooLarge(max_body_bytes)
         self.request = request
         self._max_body_bytes = max_body_bytes
         self._inflated: bytes | None = None
@@ -69,7 +69,7 @@ class Delivery:
             except zlib.error:
                 break
             if len(content) > self._max_body_bytes:
-                raise TooLarge(f"the body inflates past max_body, {self._max_body_bytes:,} bytes")
+                raise TooLarge(self._max_body_bytes)
             if not member.eof:
                 break
             if not (rest := member.unused_data):

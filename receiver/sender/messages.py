@@ -34,6 +34,9 @@ class Unauthenticated(HooklakeError):
 class TooLarge(HooklakeError):
     """Answer 413."""
 
+    def __init__(self, limit_bytes: int) -> None:
+        super().__init__(f"the body is over max_body, {limit_bytes:,} bytes, as sent or inflated")
+
 
 class Unreadable(HooklakeError):
     """Keep the bytes whole, with this message as the event's `problem`."""

@@ -18,7 +18,10 @@ class Redactor:
         self._patterns = patterns
         self._names = {[step for step in p if isinstance(step, str)][-1] for p in patterns}
         names = b"|".join(re.escape(name.encode()) for name in self._names)
-        self._hints = [b"\\", *(f'"{name}"'.encode() for name in self._names)]
+        self._hints = [f'"{name}"'.encode() for name in self._names]
+        # A name can also be spelled with escapes. For a plain one, only a few of them matter.
+        plain = all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in self._names)
+        self._escape = re.compile(rb"\\u00(?:2[dD]|3[0-9]|[4-7])" if plain else rb"\\")
         self._json_key = re.compile(rb'"(?:%b)"\s*:\s*' % names)
         self._enclosed = re.compile(
             rb'(?:name="(?:%b)"(?:\r\n[^\r]++){0,8}\r\n\r\n(.*?)(?=\r\n--|\Z))' % names
@@ -28,7 +31,7 @@ class Redactor:
 
     def redact(self, text: bytes) -> bytes:
         """JSON with each value at the paths replaced. Raises Unreadable if it may not be JSON."""
-        if not any(hint in text for hint in self._hints):
+        if not (any(hint in text for hint in self._hints) or self._escape.search(text)):
             return text
         checked(text)
         return splice(text, find_spans(text, self._patterns), _AS_JSON)

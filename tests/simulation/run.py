@@ -170,6 +170,7 @@ class Run:
             )
             self.intakes[number] = intake
             tasks.start(intake.registrar.run())
+            tasks.start(intake.registrar.prepare())
             tasks.start(self._drain(spool, intake))
             try:
                 await process.dead.wait()

@@ -1,7 +1,7 @@
 """Real Trino and SeaweedFS, installed from conda-forge and run on loopback.
 
 `python -m tests.support.servers` keeps a pair running and prints the variable that makes test
-runs use it instead of starting their own.
+runs use it instead of starting their own. With `--worker`, Trino's tasks run on a second node.
 """
 
 import asyncio
@@ -226,7 +226,12 @@ def both(directory, **options):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with tempfile.TemporaryDirectory() as scratch, both(Path(scratch)) as (s3, engine):
+    with_worker = "--worker" in sys.argv
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        s3, engine = stack.enter_context(both(scratch, runs_tasks=not with_worker))
+        if with_worker:
+            stack.enter_context(trino(scratch / "worker", s3.url, coordinator=engine.url))
         urls = json.dumps({"s3": s3.url, "trino": engine.url})
         print(f"export HOOKLAKE_TEST_SERVERS='{urls}'", flush=True)
         signal.pause()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import aiohttp
 import tomli_w
 
-from compactor.service import compactor_for
+from compactor.source import compactor_for
 from hooklake.engine import engine_for, fetch
 from receiver.service import ReceiverService
 from receiver.tally import Board

@@ -1,0 +1,129 @@
+"""The typed view on both engines, as a source's shape changes."""
+
+import json
+import re
+import uuid
+from datetime import datetime
+from decimal import Decimal
+
+import jinja2
+
+from tests.support.servers import ROOT
+
+LINES = {"Content-Type": "application/x-ndjson"}
+
+
+async def values(world, columns):
+    rows = await world.query(f"SELECT event_id, {columns} FROM webhook_shop_typed")
+    return {row.pop("event_id"): tuple(row.values()) for row in rows}
+
+
+async def test_a_change_of_shape_loses_no_value_and_keeps_a_dashboard_working(world):
+    world.clock.set("2026-03-01T10:00")
+    dashboard = "SELECT sum(amt) FROM webhook_shop_typed"
+    await world.send({"id": "merged", "amt": 3})
+    await world.merge()
+    await world.send({"id": "compacted", "amt": 3})
+    await world.compact()
+    odd = {"fraction": 2.5, "truth": True, "text": "n/a", "object": {"v": 1}}
+    await world.send(*({"id": name, "amt": amt} for name, amt in odd.items()))
+    assert await world.column(dashboard) == [6]
+
+    expected = {
+        "merged": (3, None),
+        "compacted": (3, None),
+        "fraction": (2.5, None),
+        "truth": (None, "true"),
+        "text": (None, "n/a"),
+        "object": (None, '{"v":1}'),
+    }
+    for step in (world.compact, world.merge):
+        await step()
+        assert await world.column(dashboard) == [8.5]
+        assert await values(world, "amt, amt__text") == expected
+
+
+async def test_awkward_keys_give_the_same_values_raw_and_compacted(world):
+    events = [
+        '"qty":1,"qty":2',
+        '"sku":"a","SKU":"b"',
+        '"a-b":1,"a_b":2,"a":{"b":3}',
+        '"meta":{},"tags":[]',
+        '"dt":"mine"',
+    ]
+    for round in "12":
+        await world.send(*(f'{{"id":"{round}{n}",{event}}}' for n, event in enumerate(events)))
+        if round == "1":
+            state = await world.compact()
+    names = ", ".join(f'"{field.name}"' for field in state.schema.live if field.name != "id")
+    found = await values(world, names)
+
+    filled = [sorted(each for each in found[f"1{n}"] if each) for n in range(len(events))]
+    assert filled == [[1], ["a", "b"], [1, 2, 3], [], ["mine"]]
+    assert [found[f"2{n}"] for n in range(len(events))] == [
+        found[f"1{n}"] for n in range(len(events))
+    ]
+
+
+async def test_a_rare_field_gets_a_column_and_keys_that_are_data_do_not(world):
+    world.configure(shop={"id": None})
+    keyed = [json.dumps({"seen": {str(uuid.UUID(int=n * 7**40 % 2**128)): 1}}) for n in range(2000)]
+    await world.send(
+        "\n".join([*keyed, *['{"n":1}'] * 25_000, '{"n":1,"coupon":"x"}']), headers=LINES
+    )
+    state = await world.compact()
+    assert sorted(field.name for field in state.schema.live) == ["coupon", "n"]
+    assert await world.column("SELECT count(coupon) + sum(n) FROM webhook_shop_typed") == [25_002]
+
+
+async def test_rows_older_than_a_pin_or_than_typing_give_their_values(world):
+    world.clock.set("2026-03-01T10:00")
+    world.configure(shop={"typed": False})
+    event = {"price": "12.50", "at": 1772359200, "n": 1}
+    await world.send({"id": "merged", **event})
+    await world.merge()
+    await world.send({"id": "compacted", **event})
+    await world.compact()
+
+    pins = {
+        "price": {"path": "$.price", "type": "decimal(12,2)"},
+        "at": {"path": "$.at", "type": "timestamp"},
+    }
+    world.configure(shop={"typed": True, "columns": pins})
+    await world.send({"id": "typed", **event})
+    await world.compact()
+    await world.send({"id": "raw", **event})
+    expected = Decimal("12.50"), datetime.fromisoformat("2026-03-01T10:00"), 1
+    found = await values(world, 'price, "at", n')
+    assert found == dict.fromkeys(["merged", "compacted", "typed", "raw"], expected)
+
+
+async def test_the_sql_on_the_analysts_page_runs(lakehouse):
+    world = lakehouse
+    page = (ROOT / "docs/analysts.md").read_text()
+    totals, from_payload, latest, model = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    world.clock.set("2027-01-01T10:00")
+    world.configure(shop={"time": "$.at", "keep_headers": ["X-Tenant"]})
+    order = {"customer": "ann", "amount": 5}
+    await world.send(
+        {"id": "a", "type": "shipped", "at": 1798790000, **order}, headers={"X-Tenant": "t"}
+    )
+    await world.compact()
+    await world.send({"id": "b", "type": "paid", "at": 1798780000, **order})
+
+    def dbt(is_incremental):
+        functions = {
+            "config": lambda **_: "",
+            "source": lambda _, name: name,
+            "is_incremental": lambda: is_incremental,
+        }
+        return jinja2.Template(model).render(this="(VALUES 1) done (commit_id)", **functions)
+
+    assert {"event_type": "paid", "events": 1, "amount": 5} in await world.query(totals)
+    assert {"amount": "5", "tenant": "t"} in await world.query(from_payload)
+    assert [(row["key"], row["event_type"]) for row in await world.query(latest)] == [
+        ("ann", "shipped")
+    ]
+    assert await world.column(dbt(False)) == ["a"]
+    await world.compact()
+    assert await world.column(dbt(True)) == ["b"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import compacting, querying, receiving
+from bench import commands, compacting, querying, receiving
 from bench.rig import Rig
 from shared.logs import configure_logs
 from tests.support import servers
@@ -21,6 +21,8 @@ BENCHMARKS = {
         receiving.overload,
         compacting.compaction,
         querying.queries,
+        commands.presets,
+        commands.commands,
         receiving.many_sources,
     )
 }
@@ -32,6 +34,7 @@ parser.add_argument(
 parser.add_argument(
     "--scale", type=float, default=1, help="multiplies the counts of events and sources"
 )
+parser.add_argument("--payloads", type=Path, help="JSON lines of your own for `commands` to use")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"no benchmark {unknown.pop()}")
@@ -42,7 +45,7 @@ with (
     tempfile.TemporaryDirectory() as scratch,
     servers.both(Path(scratch), tuned_for="speed") as pair,
 ):
-    rig = Rig(Path(scratch), *pair, arguments.scale)
+    rig = Rig(Path(scratch), *pair, arguments.scale, arguments.payloads)
     print(f"{'Hooklake : baseline':<62}{'Hooklake':>11}{'baseline':>11}{'ratio':>17}  target")
     for name in arguments.names or BENCHMARKS:
         uvloop.run(BENCHMARKS[name](rig))

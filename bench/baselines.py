@@ -1,6 +1,5 @@
 """What Hooklake is measured against. `python -m bench.baselines NAME ARGUMENT...` runs one."""
 
-import json
 import sys
 
 
@@ -42,19 +41,22 @@ def duckdb_compact(segments, output):
 
 
 def duckdb_typed(segments, output, *paths):
-    """Infer types from every payload, then write the payloads and the given fields."""
+    """Infer types from every payload, and write the payloads beside the given fields.
+
+    The payloads go through a file, since inferring from a column takes over 18 GiB.
+    """
     import duckdb
 
+    lines = f"{output}.jsonl"
     duckdb.execute(f"""
-        CREATE VIEW raw AS SELECT * FROM read_json('{segments}', format = 'newline_delimited',
-            columns = {{event_id: 'VARCHAR', received_at: 'TIMESTAMP', payload: 'VARCHAR'}})""")
-    (structure,) = duckdb.execute("SELECT json_group_structure(payload::JSON) FROM raw").fetchone()
-    structure = json.dumps(json.loads(structure) | {"items": "JSON"})
-    fields = ", ".join(f"fields.{path} AS f{number}" for number, path in enumerate(paths))
+        COPY (SELECT payload FROM read_json('{segments}', columns = {{payload: 'VARCHAR'}}))
+        TO '{lines}' (FORMAT csv, HEADER false, QUOTE '', DELIMITER e'\\x01')""")
+    fields = ", ".join(f"typed.{path} AS f{number}" for number, path in enumerate(paths))
     duckdb.execute(f"""
         COPY (
-            SELECT event_id, received_at, payload, {fields}
-            FROM (SELECT *, json_transform(payload, '{structure}') AS fields FROM raw)
+            SELECT text.json, {fields}
+            FROM read_json('{lines}', sample_size = -1) typed
+            POSITIONAL JOIN read_ndjson_objects('{lines}') text
         ) TO '{output}' (COMPRESSION zstd, COMPRESSION_LEVEL 1)""")
 
 

@@ -99,7 +99,7 @@ async def throughput(rig):
             batches = [
                 b"[%s]" % b",".join(events[at : at + 100]) for at in range(0, len(events), 100)
             ]
-            batch_rate, rate = rates(rig, (splitting.url, batches), (ours.url, events))
+            batch_rate, rate = rates(rig, (splitting.url, batches, 128), (ours.url, events))
             rig.ratio(
                 "1 KB events in batches of 100 : singly", batch_rate * 100, rate, "/s", at_least=10
             )

@@ -26,6 +26,7 @@ class Rig:
     s3: servers.Process
     trino: servers.Process
     scale: float
+    payloads: Path | None = None
     missed: int = 0
 
     def world(self, *, s3=True, trino=True, shop=None, **sections):

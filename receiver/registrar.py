@@ -8,7 +8,7 @@ import structlog
 
 from shared.catalog.tables import Tables
 from shared.errors import HooklakeError
-from shared.table.window import Window, end_of
+from shared.table.window import MINUTE, Window, end_of, open_window
 
 PATIENCE_SECONDS = 2  # an engine that takes longer counts as down
 RETRY_SECONDS = 1
@@ -35,9 +35,15 @@ class Registrar:
         self._has_work.set()
         await self._tried.wait()
 
-    def request(self, window: Window) -> None:
-        """Start on the window, and on the next one so that no reply waits at their edge."""
-        for wanted in (window, end_of(window, self._length)):
+    def request(self, window: Window, seal: Window) -> None:
+        """Start on the window and its neighbours.
+
+        The next is so that no reply waits at their edge. The one before is for a replica whose
+        clock lags: if it opened that while a query was being planned, its retry of an event could
+        hide our copy from one of the view's two scans and be unknown to the other.
+        """
+        before = open_window(now=window - MINUTE, seal=min(seal, window), length=self._length)
+        for wanted in (before, window, end_of(window, self._length)):
             if wanted not in self._deadlines:
                 self._deadlines[wanted] = asyncio.get_running_loop().time() + PATIENCE_SECONDS
                 self.pending[wanted] = asyncio.Event()

@@ -43,7 +43,7 @@ class SegmentWriter:
         while True:
             now = self._clock()
             window = open_window(now=now, seal=self._seal, length=table.source.window)
-            self._registrar.request(window)
+            self._registrar.request(window, self._seal)
             lines = [await self._with_blob(each, window) if each.body else each for each in events]
             if size < SMALL_BYTES:
                 segment = encode_segment(lines)

@@ -298,7 +298,7 @@ async def test_events_are_acknowledged_while_trino_is_down_and_seen_when_it_retu
         connections={"default": trino | {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}}
     )
     await world.send({"id": "a"})
-    assert tally(world).unregistered_windows == 2
+    assert tally(world).unregistered_windows == 3
 
     world.receiver = None  # it stays cut off, so it is for the compactor to register the window
     world.configure(connections={"default": trino})

@@ -190,10 +190,10 @@ async def test_raw_windows_are_registered_ahead_and_unregistered_once_unread(lak
     world.configure(compactor={"delete_after": "1m"})
     registered = 'SELECT minute FROM "webhook_shop_raw$partitions" ORDER BY 1'
     await world.send({"id": "a"})
-    await eventually(lambda: world.column(registered + " OFFSET 1"))
+    await eventually(lambda: world.column(registered + " OFFSET 2"))
 
     await world.compact()
-    assert await world.column(registered) == ["00", "05"]
+    assert await world.column(registered) == ["00", "05", "55"]
     await world.compact()
     assert await world.column(registered) == ["05"]
     await world.tables.unregister_window(world.clock() - timedelta(days=9))

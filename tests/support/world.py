@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import io
 import json
-import os
 import sys
 from contextlib import AsyncExitStack
 from typing import NamedTuple
@@ -190,7 +189,6 @@ class World:
             *HOOKLAKE,
             *map(str, arguments),
             cwd=self.directory,
-            env=os.environ,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

@@ -2,7 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +43,9 @@ def export_from_trino(trino: Trino, sql: str, path: Path) -> Exported:
     with trino.cursor(legacy_primitive_types=True) as cursor:
         described = cursor.execute(sql).description or ()
         names = distinct([each.name for each in described])
-        types = [parse_type(each.type_code).sized(each.precision, each.scale) for each in described]
+        types = [
+            _exportable(each.type_code).sized(each.precision, each.scale) for each in described
+        ]
         columns = list(map(Column, names, types))
         pages = iter(lambda: cursor.fetchmany(PAGE_ROWS), [])
         chunks = (pa.table([*map(_array, types, zip(*page, strict=True))], names) for page in pages)
@@ -80,6 +82,14 @@ def _write(path: Path, schema: pa.Schema, chunks: Iterable[pa.Table]) -> int:
     finally:
         draft.unlink(missing_ok=True)
     return rows
+
+
+def _exportable(type_text: str) -> ColumnType:
+    """Trino sends a map's keys as text, from which a nested key cannot be read back."""
+    type_ = parse_type(type_text)
+    if any(isinstance(t, Map) and t.key.members for _, t in within(Column("", type_))):
+        return Text(type_text)
+    return type_
 
 
 def _text_in(columns: Sequence[Column]) -> dict[str, str]:
@@ -126,4 +136,8 @@ def _with_offset(value: str) -> str:
     moment, _, zone = value.rpartition(" ")
     if zone[0] in "+-":
         return moment + zone
-    return moment + f"{datetime.fromisoformat(moment).replace(tzinfo=ZoneInfo(zone)):%z}"
+    local = datetime.fromisoformat(moment).replace(tzinfo=ZoneInfo(zone))
+    if local.utcoffset() != local.replace(fold=1).utcoffset():
+        raise InputError(f"{value} happened twice: select the column AT TIME ZONE 'UTC'")
+    # Old local times are not a whole number of minutes from UTC. Zones never change a fraction.
+    return f"{local.astimezone(UTC).replace(tzinfo=None).isoformat(' ', 'seconds')}{moment[19:]}Z"

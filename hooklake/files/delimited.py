@@ -21,6 +21,8 @@ from shared.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEAD_CHARACTERS = 2**17
+# A typeset minus, and an amount as accountants write a loss: (3.75) or 3.75-.
+NEGATIVE = r"^(?:\x{2212}(.*)|\((.*[.,]\d+)\)|(.*[.,]\d+)-)$"
 # No value, in a column whose other cells are not text.
 PLACEHOLDERS = pa.array(
     ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "-", "\\N"]
@@ -65,14 +67,12 @@ class Csv:
             )
 
     def _text(self, file: Input, layout: Layout) -> Iterator[pa.Table]:
-        """The rows that are not blank, with null for an empty cell."""
+        """The rows that are not blank, trimmed, with null for an empty cell."""
         ragged = []
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
             if row.text.strip(f"{layout.separator} \t\r\x1a"):
-                ragged.append(
-                    f"{row.text[:60]!r} has {row.actual_columns} cells, and the header {row.expected_columns}"
-                )
+                ragged.append(f"{row.text[:60]!r} has {row.actual_columns} cells")
             return "skip"
 
         positions = [str(position) for position in range(len(layout.names))]
@@ -87,7 +87,9 @@ class Csv:
                     encoding=self._options.encoding,
                 ),
                 pyarrow.csv.ParseOptions(
-                    layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    delimiter=layout.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
             ):
@@ -96,7 +98,7 @@ class Csv:
                 if len(rows := _without_filler(pa.table(batch), layout.names)):
                     yield rows
         if ragged:
-            raise InputError(f"the row {ragged[0]}")
+            raise InputError(f"the row {ragged[0]}, and the header {len(positions)}: mend it")
 
 
 class _Cells:
@@ -127,9 +129,9 @@ class _Cells:
         }
         self._spellings = list(readings)
         for pair in combinations(readings, 2):
-            if (pair[0].decimal, pair[0].day_first) != (pair[1].decimal, pair[1].day_first):
-                if len(differing := cells.filter(_differ(*map(readings.get, pair)))):
-                    self._disputes.setdefault(pair, differing[0].as_py())
+            are_rivals = len({(each.decimal, each.day_first) for each in pair}) > 1
+            if are_rivals and len(differing := cells.filter(_differ(*map(readings.get, pair)))):
+                self._disputes.setdefault(pair, differing[0].as_py())
 
     def decide(self) -> ColumnType:
         if not self._example:
@@ -159,7 +161,7 @@ def _differ(first: pa.Array, second: pa.Array) -> pa.Array:
 
 
 def _bare(cells: pa.Array) -> pa.Array:
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.replace_substring_regex(cells, NEGATIVE, r"-\1\2\3")
     return pc.if_else(pc.is_in(cells, PLACEHOLDERS), None, cells)
 
 
@@ -172,8 +174,8 @@ def _without_filler(rows: pa.Table, names: list[str]) -> pa.Table:
         if not name and not pc.all(empty[position], min_count=0).as_py():
             raise InputError(f"column {position + 1} has values and no name: give it one")
     columns = {
-        name: pc.if_else(pc.equal(cells, ""), None, cells)
-        for name, cells in zip(names, rows.columns, strict=True)
+        name: pc.if_else(is_empty, None, cells)
+        for name, cells, is_empty in zip(names, trimmed, empty, strict=True)
         if name
     }
     return pa.table(columns).filter(pc.invert(pc.or_(reduce(pc.and_, empty), is_header)))

@@ -156,6 +156,8 @@ def _in_place(store: Store, path: str, inputs: Sequence[Input]) -> tuple[Directo
     root, bucket = path.rstrip("/"), "/".join(store.url("").split("/")[:3])
     if not (root.startswith("s3://") and root.startswith(f"{bucket}/")) or inputs[0].url == root:
         return ()
+    if _relative(store, f"{root}/").startswith(DATA):  # `unregister` deletes what is there
+        return ()
     directories = []
     for values, files in _by_partition(inputs):
         parents = {each.relative.parent for each in files}

@@ -6,6 +6,7 @@ import msgspec
 
 from shared.catalog.metastore import Metastore
 from shared.catalog.relations import ExternalTable
+from shared.columns import Array, ColumnType, Row, parse_type
 from shared.errors import NotFound
 from shared.sql import identifier, literal, literals
 from shared.store import Store
@@ -50,12 +51,14 @@ class Registration(msgspec.Struct, frozen=True):
             for directory in self.directories
             for file in directory.files
         ]
-        files = f"[{literals(place[0] for place in places)}], filename = '$path', hive_partitioning = false"
+        urls = literals(place[0] for place in places)
+        files = f"[{urls}], filename = '$path', hive_partitioning = false"
         rows = f"read_parquet({files})"
         if self.format == "JSON":
             from shared.catalog.duck import read_json
 
-            rows = read_json(files, self.columns)
+            types = {name: _duckdb_type(parse_type(sql)) for name, sql in self.columns.items()}
+            rows = read_json(files, types)
         values = ", ".join(f"({literals(place)})" for place in places)
         names = ", ".join(map(identifier, ["$path", *self.partitioned_by]))
         columns = [f"{identifier(name)} AS {identifier(name.lower())}" for name in self.columns]
@@ -63,7 +66,10 @@ class Registration(msgspec.Struct, frozen=True):
             f"nullif({identifier(name)}, {literal(NULL_PARTITION)}) AS {identifier(name)}"
             for name in self.partitioned_by
         ]
-        return f'SELECT {", ".join(columns)} FROM {rows} JOIN (VALUES {values}) places({names}) USING ("$path")'
+        return (
+            f"SELECT {', '.join(columns)} FROM {rows} "
+            f'JOIN (VALUES {values}) places({names}) USING ("$path")'
+        )
 
 
 async def registrations(store: Store) -> list[Registration]:
@@ -73,6 +79,17 @@ async def registrations(store: Store) -> list[Registration]:
             if key.removeprefix(RECORDS).isidentifier():
                 found.append(msgspec.json.decode((await store.get(key)).body, type=Registration))
     return found
+
+
+def _duckdb_type(type_: ColumnType) -> str:
+    """Of the types that JSON infers to."""
+    match type_:
+        case Array(element):
+            return f"{_duckdb_type(element)}[]"
+        case Row(fields):
+            members = (f"{identifier(name)} {_duckdb_type(inner)}" for name, inner in fields)
+            return f"STRUCT({', '.join(members)})"
+    return type_.sql
 
 
 def _url(store: Store, location: str) -> str:

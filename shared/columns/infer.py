@@ -1,6 +1,7 @@
 """Column types from every one of a file's JSON records, and the records as those types."""
 
 import json
+import math
 from collections.abc import Iterable
 from itertools import chain, islice
 from typing import Any
@@ -52,7 +53,7 @@ class Shape:
             raise TooDeep
         self._path, self._depth = path, depth
         self._kinds: set[type] = set()
-        self._is_huge = False
+        self._outgrows_bigint = self._outgrows_double = False
         self._keys: dict[str, Shape] = {}
         self._elements: Shape | None = None
 
@@ -69,8 +70,13 @@ class Shape:
         elif list in self._kinds:
             self._elements = self._elements or Shape(f"{self._path}[]", self._depth + 1)
             self._elements.add(chain.from_iterable(present))
-        elif int in self._kinds and (integers := [each for each in present if type(each) is int]):
-            self._is_huge |= min(integers) < -(2**63) or max(integers) >= 2**63
+        elif self._kinds & {int, Numeral}:
+            integers = [0, *(each for each in present if type(each) is int)]
+            least, most = min(integers), max(integers)
+            self._outgrows_bigint |= least < -(2**63) or most >= 2**63
+            self._outgrows_double |= max(-least, most) > 2**53 or any(
+                math.isinf(float(each)) for each in present if type(each) is Numeral
+            )
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -84,8 +90,10 @@ class Shape:
             return Array(self._elements.type)
         if self._kinds == {bool}:
             return BOOLEAN
-        if self._kinds and self._kinds <= {int, Numeral} and not self._is_huge:
-            return DOUBLE if Numeral in self._kinds else BIGINT
+        if self._kinds == {int} and not self._outgrows_bigint:
+            return BIGINT
+        if self._kinds - {int} == {Numeral} and not self._outgrows_double:
+            return DOUBLE
         return VARCHAR
 
     @property

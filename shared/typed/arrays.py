@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -84,7 +85,9 @@ def _lists(values: Values, fits: Callable[[object], bool]) -> list[Any]:
 
 
 def _string_lists(values: Values) -> pa.Array:
-    lists = _lists(values, str.__instancecheck__)
+    lists = values.items
+    if values.kinds - {list} or set(map(type, chain.from_iterable(filter(None, lists)))) - {str}:
+        lists = _lists(values, lambda element: type(element) is str)
     try:
         return pa.array(lists, STRINGS)
     except UnicodeEncodeError:

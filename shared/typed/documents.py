@@ -15,7 +15,7 @@ from shared.columns.decode import EXACT, decode_quickly
 from shared.typed.schema import Path
 
 # Decoded payloads take several times their size. A slice's stay in the processor's cache.
-SLICE_BYTES = 2**19
+SLICE_BYTES = 2**18
 # Trino tries such a key as an index too, and an index as a key.
 INDEX = re.compile(r"\+?\d+|-0+")
 ESCAPED_COLON = re.compile(rb"\\u003[aA]")

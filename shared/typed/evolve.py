@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from shared.columns.decode import Numeral
 from shared.config.pins import RESERVED, Pin, TypedSettings
 from shared.jsonpath import parse_path
+from shared.typed.documents import INDEX
 from shared.typed.patterns import DOUBLE_INTEGER_BOUND
 from shared.typed.scan import Reading, scan
 from shared.typed.schema import Field, Path, Schema
@@ -110,8 +111,10 @@ class Draft:
         # A path that needs no respelling has the first claim to its name.
         for path, *_ in sorted(ranked[: max(room, 0)], key=lambda one: _is_respelled(one.path)):
             names[path] = self._free_name(_name_for(path), path, names.values())
-        for path, declared, _, seen_before in candidates:
+        for path, declared, _ in candidates:
             if path in names:
+                # Earlier rows may have had an object here, or a list at an index on the way.
+                seen_before = declared == "json" or any(INDEX.fullmatch(str(s)) for s in path)
                 backfill = (seen_before and self.has_rows) or self._was_passed_over(path)
                 self._add(names[path], path, declared, backfill=backfill)
 
@@ -142,8 +145,7 @@ class Draft:
         return field
 
     def _add_sibling(self, of: Field, name: str) -> None:
-        # A sibling that a pin displaced has left misfits behind.
-        backfill = of.backfill or any(field.sibling_of == of.id for field in self.fields.values())
+        backfill = self.has_rows  # an object that came before the column is a misfit too
         self._add(name, of.path, of.declared, backfill=backfill, pinned=of.pinned, sibling_of=of.id)
 
     def _sibling(self, of: Field) -> Field | None:

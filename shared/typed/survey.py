@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from shared.columns.decode import Numeral
 from shared.typed.arrays import is_bigint
-from shared.typed.documents import INDEX, Values
+from shared.typed.documents import Values
 from shared.typed.patterns import DOUBLE_INTEGER_BOUND
 from shared.typed.schema import Path
 
@@ -34,8 +34,6 @@ class Candidate(NamedTuple):
     path: Path
     declared: str
     filled: int
-    seen_before: bool
-    """Whether earlier rows may have values for it, though nothing was passed over."""
 
 
 class Tally:
@@ -107,10 +105,7 @@ class Survey:
             is_leaf = len(path) == MAX_DEPTH
             if tally.kinds and (is_leaf or tally.filled > tally.objects):
                 if declared := "json" if is_leaf and tally.objects else tally.best_type():
-                    # Earlier rows may have had an object here, or a list on the way.
-                    odd = declared == "json" and tally.objects > 0
-                    odd |= path in self._known_keys or any(INDEX.fullmatch(str(s)) for s in path)
-                    candidates.append(Candidate(path, declared, tally.filled, odd))
+                    candidates.append(Candidate(path, declared, tally.filled))
                 else:
                     passed_over.append(path)
             fields = self._fields(tally, path)

@@ -36,7 +36,7 @@ class Layout(NamedTuple):
 
 
 class Csv:
-    native = None
+    native: str | None = None
 
     def __init__(self, options: Options) -> None:
         self._options = options

@@ -47,7 +47,7 @@ class Format(Protocol):
 
 
 class PlainText:
-    native = None
+    native: str | None = None
 
     def __init__(self, options: Options) -> None:
         self._encoding = options.encoding

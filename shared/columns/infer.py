@@ -12,6 +12,7 @@ from shared.errors import InputError
 
 MAX_DEPTH = 32
 MAX_KEYS = 2000
+CONTAINERS: dict[type, str] = {dict: "an object", list: "a list"}
 
 
 class SecondValue(InputError):
@@ -61,9 +62,7 @@ class Shape:
         present = [value for value in values if value is not None]
         self._kinds.update(map(type, present))
         if len(self._kinds) > 1 and self._kinds & {dict, list}:
-            shapes = {
-                {dict: "an object", list: "a list"}.get(kind, "a scalar") for kind in self._kinds
-            }
+            shapes = {CONTAINERS.get(kind, "a scalar") for kind in self._kinds}
             raise ShapeConflict(f"{self._path!r} holds both {' and '.join(sorted(shapes))}")
         if dict in self._kinds:
             self._add_objects(present)

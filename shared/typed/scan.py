@@ -1,6 +1,8 @@
 """One pass over a chunk of payloads."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -20,6 +22,19 @@ class Reading:
     """The Python types of the values at the field's path, whether or not they fit."""
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Decoded JSON has no cycles, and looking for them takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def scan(
     fields: Iterable[Field], payloads: pa.Array, survey: Survey | None = None
 ) -> dict[int, Reading]:

@@ -88,6 +88,10 @@ class _Counted(io.RawIOBase):
         super().close()
 
 
+def _open_local(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
 def local_inputs(path: Path) -> list[Input]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
@@ -97,7 +101,7 @@ def local_inputs(path: Path) -> list[Input]:
             str(file),
             PurePosixPath(file.relative_to(root)),
             file.stat().st_size,
-            partial(file.open, "rb"),
+            partial(_open_local, file),
         )
         for file in files
         if file.is_file()

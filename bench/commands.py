@@ -46,7 +46,7 @@ async def presets(rig):
 
 
 async def commands(rig):
-    sizes = 100, rig.count(50_000)
+    sizes = 100, rig.count(20_000)
     cases = [(name, size) for name in SET_UPS for size in sizes]
     results = [await _time_all(rig, SET_UPS[name], size) for name, size in cases]
     print(f"\n{'seconds':<18}", *(f"{name:>10}" for name, _ in cases))

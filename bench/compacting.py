@@ -12,7 +12,6 @@ from shared.sql import identifier
 from tests.support.servers import ROOT
 from tests.support.world import HOOKLAKE
 
-ROUNDS = 3
 BASELINE = [sys.executable, "-m", "bench.baselines"]
 
 
@@ -30,10 +29,10 @@ def duckdb(world, name, *arguments):
     )
 
 
-def in_turns(*runs):
+def in_turns(*runs, rounds=3):
     """The median of each, by time."""
-    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
-    return [sorted(usages)[ROUNDS // 2] for usages in zip(*rounds, strict=True)]
+    taken = [[run() for run in runs] for _ in range(rounds)]
+    return [sorted(usages)[rounds // 2] for usages in zip(*taken, strict=True)]
 
 
 async def compaction(rig):
@@ -54,11 +53,9 @@ async def compaction(rig):
         rig.figure("  DuckDB's memory", theirs.peak_mib, "MiB")
 
         world.configure(shop={"typed": True})
-        compact_afresh(world)
+        typed = compact_afresh(world)
         paths = [identifier(*field.path) for field in (await world.table.latest()).schema.live]
-        typed, theirs = in_turns(
-            lambda: compact_afresh(world), lambda: duckdb(world, "duckdb_typed", *paths)
-        )
+        theirs = duckdb(world, "duckdb_typed", *paths)
         rig.ratio(
             f"with {len(paths)} typed columns : DuckDB inferring them",
             events / typed.seconds,

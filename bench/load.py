@@ -41,7 +41,7 @@ class Flood(NamedTuple):
     refused: int
 
 
-def flood(directory, url, bodies, connections=CONNECTIONS, *, seconds=8):
+def flood(directory, url, bodies, connections=CONNECTIONS, *, seconds=5):
     script, requests = directory / "load.lua", directory / "requests"
     script.write_text(SCRIPT)
     requests.write_bytes(

@@ -187,18 +187,11 @@ async def overload(rig):
 
 
 async def many_sources(rig):
+    """Without Trino, which no request waits on and which takes minutes to make 4,000 tables."""
     idle = {f"idle{number}": ORDERS for number in range(rig.count(500) - 1)}
     events = bodies(4000, 1000)
-    async with rig.world() as alone, rig.world(sources=idle) as crowded:
-        started = time.perf_counter()
+    async with rig.world(trino=False) as alone, rig.world(trino=False, sources=idle) as crowded:
         single, among_many = await receiver_of(alone), await receiver_of(crowded)
-        while len(await crowded.query("SHOW TABLES")) < 8 * len(crowded.config.sources):
-            await asyncio.sleep(5)
-        rig.figure(
-            f"first start with {len(idle) + 1} sources, to create their tables",
-            time.perf_counter() - started,
-            "s",
-        )
         with on_two_cores(rig):
             rate, rate_alone = rates(rig, (among_many.url, events), (single.url, events))
         rig.ratio(

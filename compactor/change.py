@@ -15,7 +15,8 @@ from compactor.writer import with_fields, write_partition
 from shared.table.handle import Table
 from shared.table.snapshot import Partition, State
 from shared.table.window import DAY, Window, day_of
-from shared.typed import absorb, extract
+from shared.typed.evolve import absorb
+from shared.typed.scan import extract
 
 DayRows = Callable[[datetime, Sequence[Partition]], AsyncIterable[pa.Table]]
 

@@ -7,12 +7,11 @@ from datetime import datetime
 
 import msgspec
 import pyarrow as pa
-import zstandard
 
 from compactor.change import Change
 from compactor.parquet import read_rows
 from shared.table.handle import Table
-from shared.table.segment import compress_lines
+from shared.table.segment import compress, decompress
 from shared.table.snapshot import Partition, State
 from shared.table.window import day_of
 
@@ -30,7 +29,7 @@ async def erased_digests(table: Table, state: State) -> set[str]:
     digests: set[str] = set()
     if state.snapshot.erasures:
         for key in await table.erasure_keys():
-            lines = zstandard.decompress((await table.store.get(key)).body).splitlines()
+            lines = decompress(key, (await table.store.get(key)).body).splitlines()
             digests.update(table.decode(key, line, _Erased).digest for line in lines)
     return digests
 
@@ -46,8 +45,8 @@ async def without(digests: Collection[str], rows: pa.Table) -> pa.Table:
 async def erase(table: Table, state: State, digests: set[str]) -> State:
     """Remove every copy of the events from Parquet, and keep later copies out."""
     # Recorded first: once the commit is in, the view and the compactor must find the digests.
-    records = [_Erased(digest) for digest in sorted(digests)]
-    await table.store.put(table.layout.new_erasure(), compress_lines(records))
+    records = msgspec.json.Encoder().encode_lines(map(_Erased, sorted(digests)))
+    await table.store.put(table.layout.new_erasure(), compress(records))
 
     days = set()
     for partition in state.partitions:

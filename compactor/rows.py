@@ -1,39 +1,48 @@
 """Segments as Arrow rows, streamed in chunks of bounded size."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from functools import partial
-from operator import attrgetter
 
 import pyarrow as pa
-from msgspec.structs import asdict
+import pyarrow.json
 
 from compactor.ahead import ahead
-from shared.catalog.relations import EVENT_TYPES, PARQUET_TYPES
+from shared.catalog.relations import PARQUET_TYPES, RAW_TYPES
 from shared.columns import parse_type
 from shared.columns.arrow import to_arrow
-from shared.event import Event
 from shared.store import Entry, Store
 from shared.table.segment import decode_segment, decoded_size
 from shared.table.window import Window
 
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 6 * 2**20
 FETCH_BYTES = 16 * 2**20
 FETCHES_AT_ONCE = 16
 
-ROW_SCHEMA = pa.schema({name: to_arrow(parse_type(sql)) for name, sql in PARQUET_TYPES.items()})
+
+def _schema(types: dict[str, str]) -> pa.Schema:
+    return pa.schema({name: to_arrow(parse_type(sql)) for name, sql in types.items()})
 
 
-def event_rows(events: Sequence[Event], windows: Window | Sequence[Window]) -> pa.Table:
-    """The events' own columns, and `window_start`."""
-    columns = {name: list(map(attrgetter(name), events)) for name in EVENT_TYPES}
-    if any(columns["body"]):
-        columns["body"] = [body and asdict(body) for body in columns["body"]]
-    rows = pa.table(
-        {name: pa.array(columns[name], ROW_SCHEMA.field(name).type) for name in columns}
-    )
-    return with_columns(rows, window_start=windows)
+ROW_SCHEMA = _schema(PARQUET_TYPES)
+_LINE_OPTIONS = pyarrow.json.ParseOptions(_schema(RAW_TYPES), unexpected_field_behavior="ignore")
+
+
+def event_rows(lines: bytes | pa.Buffer) -> pa.Table:
+    """A segment's lines as the events' own columns. Arrow parses them without the GIL."""
+    whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines))
+    rows = pyarrow.json.read_json(pa.BufferReader(lines), whole, _LINE_OPTIONS)
+    if rows["event_id"].null_count:
+        raise pa.ArrowInvalid("an event has no id")
+    bodies = None
+    if rows["body"].null_count < len(rows):
+        bodies = rows["body"].to_pylist()
+        for body in filter(None, bodies):
+            body["inline"] = body["inline"] and b64decode(body["inline"])
+    lists = rows["headers"].combine_chunks()
+    headers = pa.MapArray.from_arrays(lists.offsets, *lists.values.flatten(), mask=lists.is_null())
+    return with_columns(rows, headers=headers, body=bodies)
 
 
 def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
@@ -44,7 +53,10 @@ def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
             values = pa.array(values, field.type)
         elif not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.repeat(pa.scalar(values, field.type), len(rows))
-        rows = rows.drop_columns({name} & {*rows.column_names}).append_column(field, values)
+        if name in rows.column_names:
+            rows = rows.set_column(rows.column_names.index(name), field, values)
+        else:
+            rows = rows.append_column(field, values)
     return rows
 
 
@@ -71,12 +83,19 @@ async def raw_rows(
             yield chunk
 
     def decode(chunk: dict[str, bytes]) -> pa.Table:
-        events = [event for item in chunk.items() for event in decode_segment(*item)]
-        return event_rows(events, window)
+        try:
+            if not all(sizes := list(map(decoded_size, chunk.values()))):
+                raise pa.ArrowInvalid("a segment does not state its size")
+            rows = event_rows(pa.decompress(b"".join(chunk.values()), sum(sizes), "zstd"))
+        except (pa.ArrowInvalid, OSError):
+            for key, segment in chunk.items():
+                decode_segment(key, segment)  # names the one at fault
+            raise
+        return with_columns(rows, window_start=window)
 
     least = FETCH_BYTES // FETCHES_AT_ONCE
     fetched = ahead(fetch, listed(), weight=lambda entry: max(entry.size, least), limit=FETCH_BYTES)
-    decoded = ahead(partial(asyncio.to_thread, decode), chunks(), limit=3)
+    decoded = ahead(lambda chunk: asyncio.to_thread(decode, chunk), chunks(), limit=3)
     async with aclosing(fetched), aclosing(decoded):
         async for rows in decoded:
             yield rows

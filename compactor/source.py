@@ -20,7 +20,7 @@ from shared.lake import Lake
 from shared.table.handle import Table
 from shared.table.snapshot import Settings, State
 from shared.table.window import DAY, MINUTE, Window, day_of, end_of
-from shared.typed import absorb
+from shared.typed.evolve import absorb
 
 T = TypeVar("T")
 

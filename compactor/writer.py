@@ -2,17 +2,20 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterable
-from contextlib import ExitStack
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import AsyncExitStack, aclosing
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from compactor.ahead import ahead
 from compactor.rows import ROW_SCHEMA, with_columns
+from shared.store import Store
 from shared.table.handle import Table
 from shared.table.snapshot import DataFile, Partition
 from shared.table.window import Window
@@ -31,32 +34,31 @@ async def write_partition(
 
     A chunk has the columns of `ROW_SCHEMA` and its typed fields; when those change, a file ends.
     """
-    files: list[DataFile] = []
     windows: list[Window] = []
     arrivals: list[datetime] = []
-    with ExitStack() as drafts:
-        draft = None
-        try:
-            async for rows in chunks:
-                if not len(rows):
-                    continue
-                rows = _in_order(rows)
-                if draft and not draft.takes(rows):
-                    files.append(await draft.upload(table))
-                    draft = None
-                if not draft:
-                    path = Path(drafts.enter_context(NamedTemporaryFile(prefix="hooklake-")).name)
-                    draft = _Draft(table.layout.data_file(directory, len(files)), path, rows)
-                await draft.add(rows)
-                windows += _extremes(rows["window_start"])
-                arrivals += _extremes(rows["received_at"])
+
+    async def drafts() -> AsyncIterator[_Draft]:
+        draft, numbers = None, count()
+        async for rows in chunks:
+            if not len(rows):
+                continue
+            if draft and not draft.takes(rows):
+                yield draft
+                draft = None
             if not draft:
-                return None
-            files.append(await draft.upload(table))
-        finally:
-            if draft:
-                await draft.close()
-    return Partition(directory, min(windows), max(windows), max(arrivals), tuple(files))
+                draft = _Draft(table.layout.data_file(directory, next(numbers)), rows)
+                unfinished.push_async_callback(draft.discard)
+            await draft.add(rows)
+            windows.extend(_extremes(rows["window_start"]))
+            arrivals.extend(_extremes(rows["received_at"]))
+        if draft:
+            yield draft
+
+    # One file is uploaded while the next is written.
+    uploads = ahead(lambda draft: draft.upload(table.store), drafts(), limit=2)
+    async with AsyncExitStack() as unfinished, aclosing(uploads):
+        files = tuple([file async for file in uploads])
+    return Partition(directory, min(windows), max(windows), max(arrivals), files) if files else None
 
 
 def with_fields(rows: pa.Table, values: dict[str, pa.Array], highest_id: int) -> pa.Table:
@@ -69,22 +71,19 @@ def _extremes(times: pa.ChunkedArray) -> list[datetime]:
     return [time.replace(tzinfo=UTC) for time in pc.min_max(times).as_py().values()]
 
 
-def _in_order(rows: pa.Table) -> pa.Table:
-    return rows.select(list(dict.fromkeys([*ROW_SCHEMA.names, *rows.column_names])))
-
-
 class _Draft:
     """One file. A row group is encoded in a thread while the next one is gathered."""
 
-    def __init__(self, key: str, path: Path, first: pa.Table) -> None:
-        self._key, self._path, self._schema = key, path, first.schema
+    def __init__(self, key: str, first: pa.Table) -> None:
+        self._scratch = TemporaryDirectory(prefix="hooklake-")
+        self._key, self._path, self._schema = key, Path(self._scratch.name, "draft"), first.schema
         self._fields = first["fields"][0].as_py()
         self._rows = self._duplicates = self._gathered_bytes = 0
         self._gathered: list[pa.Table] = []
         self._encoding: asyncio.Future[None] | None = None
         names = first.column_names
         self._writer = pq.ParquetWriter(
-            path,
+            self._path,
             first.schema,
             compression="zstd",
             compression_level=1,
@@ -105,19 +104,23 @@ class _Draft:
         if self._gathered_bytes >= ROW_GROUP_BYTES:
             await self._encode()
 
-    async def upload(self, table: Table) -> DataFile:
+    async def upload(self, store: Store) -> DataFile:
         await self._encode()
-        await self.close()
+        await self._close()
         with self._path.open("rb") as file:
             digest = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
         size = self._path.stat().st_size
-        await table.store.put(self._key, self._path)
-        self._path.write_bytes(b"")  # give the disk back before the next file
+        await store.put(self._key, self._path)
+        await self.discard()
         return DataFile(
             self._key, size, digest.hexdigest(), self._rows, self._duplicates, self._fields
         )
 
-    async def close(self) -> None:
+    async def discard(self) -> None:
+        with self._scratch:
+            await self._close()
+
+    async def _close(self) -> None:
         try:
             if self._encoding:
                 await asyncio.shield(self._encoding)

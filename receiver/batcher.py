@@ -12,7 +12,7 @@ from shared.tasks import Tasks
 
 BURST_SEGMENTS = 20
 # A batch this large goes at once: senders with a fixed pool of connections are all waiting.
-FULL_REQUESTS = 256
+FULL_REQUESTS = 160
 FULL_BYTES = 4 * 2**20
 EVENT_OVERHEAD_BYTES = 400
 
@@ -63,8 +63,11 @@ class Batcher:
         batch.requests += 1
         batch.size += size
         self._hold(size)
-        if batch.requests >= FULL_REQUESTS or batch.size >= FULL_BYTES:
+        if batch.size >= FULL_BYTES:
             self._flush()
+        elif batch.requests == FULL_REQUESTS:  # with those that have arrived by now
+            batch.timer.cancel()
+            batch.timer = self._loop.call_soon(self._flush)
         return batch.done
 
     async def drain(self) -> None:

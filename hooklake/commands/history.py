@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,8 +25,9 @@ from shared.errors import InputError
 from shared.event import MAX_PAYLOAD_BYTES, Event
 from shared.lake import Lake
 from shared.table.handle import Table
+from shared.table.segment import encode_lines
 from shared.table.snapshot import Partition, State
-from shared.table.window import DAY, MINUTE, Window, day_of, window_at
+from shared.table.window import DAY, MINUTE, day_of, window_at
 
 NO_TIME = datetime.min  # noqa: DTZ901
 
@@ -109,35 +109,37 @@ class Days:
         self._directory, self._source, self._now = directory, source, now
 
     def add(self, events: Iterator[Event]) -> None:
-        lines, size = defaultdict[datetime, list[bytes]](list), 0
+        by_day, size = defaultdict[datetime, list[Event]](list), 0
         for event in events:
-            window = self._window_of(event)
+            window = window_at(
+                min(event.event_time.replace(tzinfo=UTC), self._now), self._source.window
+            )
             if self._now - window >= self._source.retention:
                 raise InputError(
                     f"an event of {window.date()} would expire at once: raise `retention`"
                 )
-            event.line = self.events % 2**31
-            self.events += 1
             self.last_window = max(self.last_window, window)
-            lines[day_of(window)].append(line := msgspec.json.encode(event) + b"\n")
-            if (size := size + len(line)) >= 4 * CHUNK_BYTES:
-                self._append(lines)
+            by_day[day_of(window)].append(event)
+            if (size := size + len(event.payload or "")) >= 4 * CHUNK_BYTES:
+                self._append(by_day)
                 size = 0
-        self._append(lines)
+        self._append(by_day)
 
     def rows_of(self, day: datetime) -> Iterator[pa.Table]:
-        decoder = msgspec.json.Decoder(Event)
+        now = pa.scalar(self._now, pa.timestamp("us"))
         with self.files[day].open("rb") as file:
-            while events := [decoder.decode(line) for line in file.readlines(CHUNK_BYTES)]:
-                yield event_rows(events, list(map(self._window_of, events)))
+            while lines := file.readlines(CHUNK_BYTES):
+                rows = event_rows(b"".join(lines))
+                times = pc.min_element_wise(rows["event_time"], now)
+                windows = pc.floor_temporal(times, self._source.window // MINUTE, "minute")
+                yield with_columns(rows, window_start=windows)
 
-    def _window_of(self, event: Event) -> Window:
-        return window_at(min(event.event_time.replace(tzinfo=UTC), self._now), self._source.window)
-
-    def _append(self, lines: dict[datetime, list[bytes]]) -> None:
-        for day in list(lines):
+    def _append(self, by_day: dict[datetime, list[Event]]) -> None:
+        while by_day:
+            day, events = by_day.popitem()
             with self.files.setdefault(day, self._directory / str(day.date())).open("ab") as file:
-                file.writelines(lines.pop(day))
+                file.write(encode_lines(events, first_line=self.events))
+            self.events += len(events)
 
 
 def _events_in(path: Path, source: Source, advance: Callable[[int], None]) -> Iterator[Event]:

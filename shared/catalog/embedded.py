@@ -14,7 +14,8 @@ from shared.names import Names
 from shared.sql import identifier, literals
 from shared.table.handle import Table
 from shared.table.snapshot import Partition, State
-from shared.typed import Field, extract
+from shared.typed import Field
+from shared.typed.scan import extract
 
 
 def duckdb_dialect(names: Names) -> Dialect:
@@ -48,10 +49,11 @@ class EmbeddedSource:
         ]:
             urls = [self.table.store.url(key) for key in keys]
             session.execute(f"CREATE VIEW {table.name} AS {_scan(table, urls, typed)}")
+        extractor = _Extractor(state.schema.fields)
         for field in state.schema.fields if typed else ():
             session.create_function(
                 _function(names, field),
-                partial(_values, field),
+                partial(extractor.values, field),
                 [duckdb.sqltype("varchar")],
                 duckdb.sqltype(field.type.sql),
                 type="arrow",  # type: ignore[call-overload]
@@ -84,5 +86,18 @@ def _function(names: Names, field: Field) -> str:
     return f"{names.view}_{field.stored}"
 
 
-def _values(field: Field, payloads: pa.ChunkedArray) -> pa.Array:
-    return extract([field], payloads.combine_chunks())[field.stored]
+class _Extractor:
+    """DuckDB asks for one field at a time. A second on the same payloads reads them all."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._fields = fields
+        self._last: tuple[pa.ChunkedArray | None, dict[str, pa.Array]] = None, {}
+
+    def values(self, field: Field, payloads: pa.ChunkedArray) -> pa.Array:
+        last_payloads, values = self._last
+        if last_payloads is None or not payloads.equals(last_payloads):
+            values = extract([field], payloads.combine_chunks())
+        elif field.stored not in values:
+            values = extract(self._fields, payloads.combine_chunks())
+        self._last = payloads, values
+        return values[field.stored]

@@ -25,8 +25,10 @@ EVENT_TYPES = {
     "problem": "varchar",
     "line": "integer",
 }
-# JSON has no bytes: a segment holds an inline body as base64.
-RAW_TYPES = EVENT_TYPES | {"body": re.sub("(?i)varbinary", "varchar", FILE.sql)}
+RAW_TYPES = EVENT_TYPES | {
+    "headers": "array(row(key varchar, value varchar))",
+    "body": FILE.sql.replace("VARBINARY", "VARCHAR"),  # base64
+}
 PARQUET_TYPES = EVENT_TYPES | {
     "window_start": "timestamp(6)",
     "duplicate": "boolean",

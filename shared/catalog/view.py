@@ -14,9 +14,9 @@ from shared.table.snapshot import Partition, State
 from shared.table.window import Labels, Window
 from shared.typed import Field, trino_expression
 
-EVENT_COLUMNS = ["event_id", "event_type", "key", "received_at", "event_time", "payload", "headers"]
-VIEW_COLUMNS = [*EVENT_COLUMNS, "body", "problem", "compacted", "commit_id", "window_start"]
-VIEW_COLUMNS += Labels._fields
+PLAIN_COLUMNS = ["event_id", "event_type", "key", "received_at", "event_time", "payload"]
+EVENT_COLUMNS = [*PLAIN_COLUMNS, "headers", "body", "problem"]
+VIEW_COLUMNS = [*EVENT_COLUMNS, "compacted", "commit_id", "window_start", *Labels._fields]
 
 WINDOW_START = "CAST(dt || ' ' || hour || ':' || minute || ':00' AS timestamp(6))"
 
@@ -42,7 +42,7 @@ def view_statement(
     """Every event once: the view's columns, `line`, then `fields` under their stored names."""
     sides = [_raw_side(names, state, dialect, fields, with_duplicates)]
     for side in _parquet_sides(names, state, state.windows, state.parts):
-        columns = [*EVENT_COLUMNS, "body", "problem", "true", "commit_id", *side.window_columns]
+        columns = [*EVENT_COLUMNS, "true", "commit_id", *side.window_columns]
         columns += ["line", *(_stored_value(field, side.partitions, dialect) for field in fields)]
         visible = "" if with_duplicates else " AND NOT duplicate"
         sides.append(f"SELECT {', '.join(columns)}\nFROM {side.rows}{visible}")
@@ -62,8 +62,9 @@ def _raw_side(
         'IF(body IS NOT NULL, CAST(ROW(body.uri, body."offset", body.size, body.content_type, '
         f"body.checksum, from_base64(body.inline)) AS {FILE.sql}), NULL) AS body"
     )
-    columns = [*EVENT_COLUMNS, body, "problem", "false AS compacted"]
-    columns += ["CAST(NULL AS bigint) AS commit_id", "window_start", *Labels._fields, "line"]
+    columns = [*PLAIN_COLUMNS, "map_from_entries(headers) AS headers", body, "problem"]
+    columns += ["false AS compacted", "CAST(NULL AS bigint) AS commit_id"]
+    columns += ["window_start", *Labels._fields, "line"]
     columns += [f"{dialect.typed_value(field)} AS {field.stored}" for field in fields]
     raw = (
         f'(SELECT *, "$path" AS segment, {WINDOW_START} AS window_start FROM {names.raw} '

@@ -1,39 +1,64 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import starmap
 
 import msgspec
 import zstandard
+from msgspec.structs import astuple, replace
 
 from shared.errors import Damaged
 from shared.event import Event
 
 LEVEL = -3  # segments last a day, and the receiver's time is worth more than their size
 
+
+class _Header(msgspec.Struct, gc=False):
+    key: str
+    value: str
+
+
+class _Line(Event):
+    """Arrow's JSON reader, which the compactor's speed rests on, takes a map only as a list."""
+
+    headers: list[_Header] | None = None  # type: ignore[assignment]
+
+
 _encoder = msgspec.json.Encoder()
-_decoder = msgspec.json.Decoder(Event)
+_decoder = msgspec.json.Decoder(_Line)
 
 
-def compress_lines(records: Sequence[object]) -> bytes:
-    compressor = zstandard.ZstdCompressor(level=LEVEL, write_checksum=True)
-    return compressor.compress(_encoder.encode_lines(records))
+def encode_lines(events: Iterable[Event], first_line: int = 0) -> bytes:
+    lines = []
+    for line, event in enumerate(events, first_line):
+        event.line = line  # SQL cannot see a row's place in its file, and duplicates need it
+        if event.headers:
+            event = replace(event, headers=[*starmap(_Header, event.headers.items())])
+        lines.append(event)
+    return _encoder.encode_lines(lines)
 
 
-def encode_segment(events: Sequence[Event]) -> bytes:
-    # SQL cannot see a row's place in its file, and the rule for duplicates needs it.
-    for line, event in enumerate(events):
-        event.line = line
-    return compress_lines(events)
+def compress(lines: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=LEVEL, write_checksum=True).compress(lines)
+
+
+def encode_segment(events: Iterable[Event]) -> bytes:
+    return compress(encode_lines(events))
+
+
+def decompress(key: str, segment: bytes) -> bytes:
+    with _blaming(key):
+        return zstandard.decompress(segment)
 
 
 def decode_segment(key: str, segment: bytes) -> list[Event]:
-    try:
-        return _decoder.decode_lines(zstandard.decompress(segment))
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeError) as error:
-        raise Damaged(
-            f"the segment {key} cannot be read ({error}): "
-            "restore it from a backup, or delete it and lose its events"
-        ) from None
+    with _blaming(key):
+        lines = _decoder.decode_lines(decompress(key, segment))
+    return [
+        replace(Event(*astuple(line)), headers=line.headers and dict(map(astuple, line.headers)))
+        for line in lines
+    ]
 
 
 def decoded_size(segment: bytes) -> int:
@@ -42,3 +67,14 @@ def decoded_size(segment: bytes) -> int:
         return max(0, zstandard.frame_content_size(segment))
     except zstandard.ZstdError:
         return 0
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeError) as error:
+        raise Damaged(
+            f"the segment {key} cannot be read ({error}): "
+            "restore it from a backup, or delete it and lose its events"
+        ) from None

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from shared.config.pins import RESERVED, TypedSettings
-from shared.typed import Schema, absorb, extract
+from shared.typed import Schema
+from shared.typed.evolve import absorb
+from shared.typed.scan import extract
 
 
 class Source:

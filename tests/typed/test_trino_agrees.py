@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from shared.sql import literal
-from shared.typed import Field, extract, trino_expression
+from shared.typed import Field, trino_expression
+from shared.typed.scan import extract
 
 INFERRED = ["boolean", "bigint", "double", "varchar", "json", "array(varchar)", "array(bigint)"]
 PINNED = ["boolean", "tinyint", "integer", "bigint", "double", "date", "timestamp(6)"]

@@ -5,14 +5,12 @@ import time
 from datetime import timedelta
 from itertools import cycle, islice
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from bench.events import last_hour, payloads
 from bench.rig import measure
 from receiver.sender import Sender
 from shared.config import Source
 from shared.config.model import preset_names
+from tests.sender.support import EC_PRIVATE, EC_PUBLIC
 from tests.support.world import HOOKLAKE
 
 SET_UPS = {
@@ -25,19 +23,14 @@ LINES = {"Content-Type": "application/x-ndjson"}
 
 async def presets(rig):
     """From a signed request of 1 KB to its event."""
-    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
     ((_, filler),) = payloads(1, 900)
     for name in preset_names():
         signs = name == "sendgrid"
-        secret = public.decode() if signs else "c2VjcmV0"
+        secret = EC_PUBLIC if signs else "c2VjcmV0"
         sender, now = Sender(Source(name=name, preset=name, secret=secret)), time.time()
         body = sender.sample().replace(b'"A test event from Hooklake"', filler.encode())
         request = sender.sign(
-            "https://example.com/hooks/x", body, now=now, private_key=signs and private.decode()
+            "https://example.com/hooks/x", body, now=now, private_key=signs and EC_PRIVATE
         )
         started = time.process_time()
         for _ in range(3000):

@@ -41,6 +41,7 @@ async def test_a_change_of_shape_loses_no_value_and_keeps_a_dashboard_working(wo
         await step()
         assert await world.column(dashboard) == [8.5]
         assert await values(world, "amt, amt__text") == expected
+        assert len(await world.query("SELECT * FROM webhook_shop")) == len(expected)
 
 
 async def test_awkward_keys_give_the_same_values_raw_and_compacted(world):
@@ -79,7 +80,7 @@ async def test_a_rare_field_gets_a_column_and_keys_that_are_data_do_not(world):
 async def test_rows_older_than_a_pin_or_than_typing_give_their_values(world):
     world.clock.set("2026-03-01T10:00")
     world.configure(shop={"typed": False})
-    event = {"price": "12.50", "at": 1772359200, "n": 1}
+    event = {"price": "12.50", "at": 1772359200, "n": 1, "tags": ["a"]}
     await world.send({"id": "merged", **event})
     await world.merge()
     await world.send({"id": "compacted", **event})
@@ -93,8 +94,8 @@ async def test_rows_older_than_a_pin_or_than_typing_give_their_values(world):
     await world.send({"id": "typed", **event})
     await world.compact()
     await world.send({"id": "raw", **event})
-    expected = Decimal("12.50"), datetime.fromisoformat("2026-03-01T10:00"), 1
-    found = await values(world, 'price, "at", n')
+    expected = Decimal("12.50"), datetime.fromisoformat("2026-03-01T10:00"), 1, ["a"]
+    found = await values(world, 'price, "at", n, tags')
     assert found == dict.fromkeys(["merged", "compacted", "typed", "raw"], expected)
 
 

@@ -6,7 +6,6 @@ import msgspec
 
 from shared.catalog.metastore import Metastore
 from shared.catalog.relations import ExternalTable
-from shared.columns import Array, ColumnType, Row, parse_type
 from shared.errors import NotFound
 from shared.sql import identifier, literal, literals
 from shared.store import Store
@@ -57,8 +56,7 @@ class Registration(msgspec.Struct, frozen=True):
         if self.format == "JSON":
             from shared.catalog.duck import read_json
 
-            types = {name: _duckdb_type(parse_type(sql)) for name, sql in self.columns.items()}
-            rows = read_json(files, types)
+            rows = read_json(files, self.columns)
         values = ", ".join(f"({literals(place)})" for place in places)
         names = ", ".join(map(identifier, ["$path", *self.partitioned_by]))
         columns = [f"{identifier(name)} AS {identifier(name.lower())}" for name in self.columns]
@@ -79,17 +77,6 @@ async def registrations(store: Store) -> list[Registration]:
             if key.removeprefix(RECORDS).isidentifier():
                 found.append(msgspec.json.decode((await store.get(key)).body, type=Registration))
     return found
-
-
-def _duckdb_type(type_: ColumnType) -> str:
-    """Of the types that JSON infers to."""
-    match type_:
-        case Array(element):
-            return f"{_duckdb_type(element)}[]"
-        case Row(fields):
-            members = (f"{identifier(name)} {_duckdb_type(inner)}" for name, inner in fields)
-            return f"STRUCT({', '.join(members)})"
-    return type_.sql
 
 
 def _url(store: Store, location: str) -> str:

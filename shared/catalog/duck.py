@@ -7,8 +7,9 @@ from tempfile import TemporaryDirectory
 
 import duckdb
 
+from shared.columns import Array, ColumnType, Row, parse_type
 from shared.errors import QueryError
-from shared.sql import literal
+from shared.sql import identifier, literal
 from shared.store import Store
 
 MAX_LINE_BYTES = 100 * 10**6
@@ -39,9 +40,21 @@ def duckdb_over(
             raise QueryError(str(error), type(error).__name__) from error
 
 
+def duckdb_type(type_: ColumnType) -> str:
+    match type_:
+        case Array(element):
+            return f"{duckdb_type(element)}[]"
+        case Row(fields):
+            members = (f"{identifier(name)} {duckdb_type(inner)}" for name, inner in fields)
+            return f"STRUCT({', '.join(members)})"
+    return type_.sql
+
+
 def read_json(files: str, columns: dict[str, str]) -> str:
     """The call that reads JSON lines as these columns. `files` are its first arguments."""
-    types = ", ".join(f"{literal(name)}: {literal(sql)}" for name, sql in columns.items())
+    types = ", ".join(
+        f"{literal(name)}: {literal(duckdb_type(parse_type(sql)))}" for name, sql in columns.items()
+    )
     return (
         f"read_json({files}, columns = {{{types}}}, "
         f"format = 'newline_delimited', maximum_object_size = {MAX_LINE_BYTES})"

@@ -7,9 +7,10 @@ from functools import partial
 import duckdb
 import pyarrow as pa
 
-from shared.catalog.duck import read_json
+from shared.catalog.duck import duckdb_type, read_json
 from shared.catalog.relations import ExternalTable, external_tables, views
 from shared.catalog.view import Dialect
+from shared.columns import parse_type
 from shared.names import Names
 from shared.sql import identifier, literals
 from shared.table.handle import Table
@@ -55,7 +56,7 @@ class EmbeddedSource:
                 _function(names, field),
                 partial(extractor.values, field),
                 [duckdb.sqltype("varchar")],
-                duckdb.sqltype(field.type.sql),
+                duckdb.sqltype(duckdb_type(field.type)),
                 type="arrow",  # type: ignore[call-overload]
                 null_handling="special",
             )
@@ -66,7 +67,10 @@ class EmbeddedSource:
 
 def _scan(table: ExternalTable, urls: list[str], typed: bool) -> str:
     types = table.columns | dict.fromkeys([*table.partitioned_by, "$path"], "varchar")
-    nulls = ", ".join(f"CAST(NULL AS {sql}) AS {identifier(name)}" for name, sql in types.items())
+    nulls = ", ".join(
+        f"CAST(NULL AS {duckdb_type(parse_type(sql))}) AS {identifier(name)}"
+        for name, sql in types.items()
+    )
     no_rows = f"SELECT {nulls} WHERE false"
     if not urls:
         return no_rows

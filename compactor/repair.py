@@ -40,12 +40,12 @@ async def repair(compactor: SourceCompactor) -> AsyncIterator[str]:
 
     with suppress(ConfigError, QueryError):  # the gentle way, which leaves readers undisturbed
         await compactor.publish()
+    if failure:
+        raise failure
     if problems := await catalog_problems(table, tables):
         await tables.drop()
         await compactor.publish()
         yield f"made the tables and views again ({problems[0]})"
-    if failure:
-        raise failure
 
 
 async def _restore(table: Table, state: State, damaged: Sequence[Partition]) -> None:

@@ -65,6 +65,10 @@ def printable(value: object) -> str:
     return CONTROL.sub(lambda match: repr(match[0])[1:-1], text(value))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr)
 

@@ -86,7 +86,7 @@ async def test_erase_by_condition_finds_hidden_events_and_says_when_the_bytes_go
         in (await world.cli("erase", "shop", "--key", "' OR ''='", "--yes", fails=True)).err
     )
     erased = await world.cli("erase", "shop", "--where", "age < 13", "--yes")
-    assert "Erased 1 events" in erased.out
+    assert "Erased 1 event " in erased.out
     assert "within 2 h" in erased.out
 
     for _ in range(2):

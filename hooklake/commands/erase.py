@@ -7,7 +7,7 @@ from compactor import erasures
 from compactor.service import IDLE_POLLS
 from compactor.source import compactor_for
 from hooklake.engine import engine_for
-from hooklake.output import confirm, note
+from hooklake.output import confirm, counted, note
 from hooklake.selection import stored_rows
 from hooklake.status.report import span
 from shared.errors import InputError, StoreUnavailable
@@ -47,9 +47,9 @@ async def erase(
             await compactor.sweep_now()
         raise InputError(f"no event of {name} matches")
     if dry_run:
-        print(f"{len(matched):,} events of {name} match. Nothing was erased.")
+        print(f"{counted(len(matched), 'event')} of {name} would be erased.")
         return
-    confirm(f"Erase {len(matched):,} events of {name} for good?", yes=yes)
+    confirm(f"Erase {counted(len(matched), 'event')} of {name} for good?", yes=yes)
 
     async def remove(state: State) -> None:
         matched.update(await matches())
@@ -63,7 +63,7 @@ async def erase(
         settings = lake.config.compactor
         wait = 2 * (settings.delete_after + IDLE_POLLS * settings.poll)
         gone = f"will be deleted within {span(wait)}, if a compactor runs and reaches its engine"
-    print(f"Erased {len(matched):,} events of {name}. Their bytes {gone}.")
+    print(f"Erased {counted(len(matched), 'event')} of {name}. Their bytes {gone}.")
     await _warn_of_versions(lake)
 
 

@@ -18,7 +18,7 @@ from compactor.erasures import erased_digests, without
 from compactor.rows import CHUNK_BYTES, event_rows, with_columns
 from compactor.source import compactor_for
 from compactor.windows import WindowCompactor
-from hooklake.output import progress
+from hooklake.output import counted, progress
 from receiver.sender import GENERATED_ID_PREFIX, EventReader
 from shared.config import Source, parse_config
 from shared.errors import InputError
@@ -55,7 +55,7 @@ async def import_files(
         if days.events:
             await compactor.rewrite(rewrite)
     print(
-        f"Imported {added:,} events into {source.name}. "
+        f"Imported {counted(added, 'event')} into {source.name}. "
         f"{days.events - added:,} were there already, repeated or erased."
     )
 

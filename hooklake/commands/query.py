@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from hooklake.engine import engine_for
-from hooklake.output import Format, note, write_rows
+from hooklake.output import Format, counted, note, write_rows
 from shared.lake import Lake
 
 
@@ -14,7 +14,7 @@ async def query(lake: Lake, sql: str, connection: str, format: Format, output: P
         await engine.read(sql, partial(write_rows, format))
         return
     exported = await engine.export(sql, output)
-    print(f"Wrote {exported.rows:,} rows to {output}.")
+    print(f"Wrote {counted(exported.rows, 'row')} to {output}.")
     if exported.as_text:
         note(
             "Stored as text: "

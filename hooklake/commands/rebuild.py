@@ -11,7 +11,7 @@ import pyarrow as pa
 from compactor.change import Change
 from compactor.rows import with_columns
 from compactor.source import compactor_for
-from hooklake.output import progress
+from hooklake.output import counted, progress
 from receiver.sender import GENERATED_ID_PREFIX, EventReader
 from shared.lake import Lake
 from shared.table.snapshot import Partition, State
@@ -44,7 +44,8 @@ async def rebuild(lake: Lake, name: str, since: datetime) -> None:
             await change.commit_rewrite("rebuild", until=state.snapshot.raw_from)
 
     after = await compactor.rewrite(rewrite)
-    print(f"Rebuilt {name} from {since.date()}: {after.events:,} events, and {before[0]:,} before.")
+    events = counted(after.events, "event")
+    print(f"Rebuilt {name} from {since.date()}: it shows {events}, and showed {before[0]:,}.")
 
 
 def _reread(reader: EventReader, rows: pa.Table, commit_id: int) -> pa.Table:

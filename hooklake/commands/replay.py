@@ -15,7 +15,7 @@ import msgspec
 
 from hooklake.commands.send import post
 from hooklake.engine import engine_for
-from hooklake.output import note, progress
+from hooklake.output import counted, note, progress
 from hooklake.selection import visible_rows
 from receiver.pace import TokenBucket
 from receiver.sender import Sender
@@ -63,7 +63,7 @@ async def replay(
                     _write_checkpoint(checkpoint, _position(event))
                     advance(1)
     checkpoint.unlink(missing_ok=True)
-    print(f"Replayed {total:,} events of {name}.")
+    print(f"Replayed {counted(total, 'event')} of {name}.")
 
 
 def _enqueue(

@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 
 from hooklake.engine import engine_for, fetch
-from hooklake.output import Format, note, printable, write_rows
+from hooklake.output import Format, counted, note, printable, write_rows
 from hooklake.selection import stored_rows
 from hooklake.status.report import SourceStatus, at, gather_status, size, span
 from receiver.tally import Replica
@@ -62,7 +62,7 @@ def _print_status(status: SourceStatus, warnings: list[str]) -> None:
         ("last event", f"{span(status.now - last)} ago" if last else "never"),
         (
             "compacted",
-            f"{status.events:,} events, {status.duplicates:,} duplicates hidden, "
+            f"{counted(status.events, 'event')}, {status.duplicates:,} duplicates hidden, "
             f"{size(status.storage_bytes)}",
         ),
         ("last 30 days", _sparkline(status.events_by_day(30))),

@@ -6,7 +6,7 @@ from compactor.repair import repair as repair_source
 from compactor.source import compactor_for
 from compactor.sweep import delete_all
 from compactor.verify import verify as verify_source
-from hooklake.output import Format, confirm, note, write_rows
+from hooklake.output import Format, confirm, counted, note, write_rows
 from shared.config import Source
 from shared.errors import HooklakeError
 from shared.lake import Lake
@@ -15,7 +15,8 @@ from shared.lake import Lake
 async def compact(lake: Lake, name: str | None, *, now: bool) -> bool:
     async def one(source: Source) -> None:
         state = await compactor_for(lake, source).run(now=now)
-        print(f"{source.name}: snapshot {state.snapshot.id}, {state.events:,} events in Parquet")
+        events = counted(state.events, "event")
+        print(f"{source.name}: snapshot {state.snapshot.id}, {events} in Parquet")
 
     return await _for_each(lake.sources(name), one)
 

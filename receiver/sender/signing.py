@@ -135,7 +135,8 @@ def _stamps(now: float) -> dict[str, str]:
 
 def _made_up(source: Source, now: float) -> list[tuple[Choice, object]]:
     values: list[tuple[str | None, object]] = [
-        *((part, 1) for part in source.key),
+        # All text: a typed column that a sample starts can then hold any real value.
+        *((part, "1") for part in source.key),
         *((part, "test") for part in source.type),
         (source.time, _stamps(now)["iso"]),
         *((part, str(uuid4())) for part in source.id),

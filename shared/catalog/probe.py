@@ -92,6 +92,8 @@ def _step(action: str, setting: str) -> Iterator[None]:
 
 def catalog_file(store: StoreSettings) -> str:
     """A Hive catalog that passes the probe."""
+    if not store.is_s3:
+        raise ConfigError("Trino cannot read a local directory: set store.url to s3://...")
     endpoint = (
         [f"s3.endpoint={store.endpoint}", "s3.path-style-access=true"] if store.endpoint else []
     )

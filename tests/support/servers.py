@@ -114,7 +114,11 @@ class Process:
             self.popen.wait()
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:  # such as Ctrl-C, which its own session does not get
+            self.kill()
+            raise
 
     def __exit__(self, *_):
         self.kill()

@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 
+import msgspec
 import pyarrow as pa
 import pyarrow.json
 
@@ -26,13 +27,18 @@ def _schema(types: dict[str, str]) -> pa.Schema:
 
 
 ROW_SCHEMA = _schema(PARQUET_TYPES)
+_TEXT_SCHEMA = _schema(RAW_TYPES | dict.fromkeys(["received_at", "event_time"], "varchar"))
 _LINE_OPTIONS = pyarrow.json.ParseOptions(_schema(RAW_TYPES), unexpected_field_behavior="ignore")
 
 
 def event_rows(lines: bytes | pa.Buffer) -> pa.Table:
     """A segment's lines as the events' own columns. Arrow parses them without the GIL."""
     whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines))
-    rows = pyarrow.json.read_json(pa.BufferReader(lines), whole, _LINE_OPTIONS)
+    try:
+        rows = pyarrow.json.read_json(pa.BufferReader(lines), whole, _LINE_OPTIONS)
+    except pa.ArrowInvalid:  # it takes no line over a megabyte
+        records = msgspec.json.Decoder(dict).decode_lines(lines)
+        rows = pa.Table.from_pylist(records, _TEXT_SCHEMA).cast(_LINE_OPTIONS.explicit_schema)
     if rows["event_id"].null_count:
         raise pa.ArrowInvalid("an event has no id")
     bodies = None
@@ -87,7 +93,7 @@ async def raw_rows(
             if not all(sizes := list(map(decoded_size, chunk.values()))):
                 raise pa.ArrowInvalid("a segment does not state its size")
             rows = event_rows(pa.decompress(b"".join(chunk.values()), sum(sizes), "zstd"))
-        except (pa.ArrowInvalid, OSError):
+        except (ValueError, OSError, msgspec.DecodeError):
             for key, segment in chunk.items():
                 decode_segment(key, segment)  # names the one at fault
             raise

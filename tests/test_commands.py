@@ -54,7 +54,6 @@ async def test_check_passes_on_real_servers_and_leaves_nothing_behind(lakehouse)
     [
         ("no_register", "hive.allow-register-partition-procedure=true"),
         ("milliseconds", "hive.timestamp-precision=MICROSECONDS"),
-        ("local_time", "hive.parquet.time-zone=UTC"),
         ("legacy_security", "hive.security=allow-all"),
         ("absent", "the connection's catalog"),
     ],

@@ -74,6 +74,16 @@ async def test_the_view_and_the_compactor_pick_the_same_copies(world, seed):
             assert await world.query(copies) == raw
 
 
+@pytest.mark.parametrize("size", [999_700, 999_880, 1_000_000, 2_500_000])
+async def test_lines_around_a_megabyte_are_compacted_like_any_other(world, size):
+    world.configure(shop={"keep_headers": ["X-Tenant"]})
+    await world.send({"id": "a"}, {"id": "b", "s": "x" * size}, b"\xff", headers={"X-Tenant": "t"})
+    rows = "SELECT event_id, received_at, payload, headers, body FROM webhook_shop ORDER BY 1"
+    raw = await world.query(rows)
+    assert (await world.compact()).events == 3
+    assert await world.query(rows) == raw
+
+
 async def test_the_handle_gives_snapshots_in_order_and_by_id(world):
     assert (await world.table.latest()).snapshot.id == 0
     for number in range(11):

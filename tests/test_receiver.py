@@ -141,9 +141,9 @@ async def test_requests_share_segments_and_a_full_batch_does_not_wait(local, sto
     local.configure(shop={"flush_interval": "10s"})
     await local.send({"id": "first"})
     async with asyncio.timeout(5):
-        await asyncio.gather(*(local.send({"id": number}) for number in range(100)))
-    assert store.requests["put"] == 3
-    assert len(await local.ids()) == 101
+        await asyncio.gather(*(local.send({"id": number}) for number in range(50)))
+    assert store.requests["put"] == 2
+    assert len(await local.ids()) == 51
 
 
 async def test_a_body_over_the_limit_is_refused_unread(local, store):

@@ -168,7 +168,7 @@ class Run:
                 tally=Tally(),
                 clock=lambda: now() + skew,
             )
-            self.intakes[number] = intake
+            self.intakes[number] = process, intake
             tasks.start(intake.registrar.run())
             tasks.start(intake.registrar.prepare())
             tasks.start(self._drain(spool, intake))
@@ -206,8 +206,10 @@ class Run:
         await asyncio.sleep(self.random.uniform(MINUTE, TROUBLED_SECONDS))
         while event_id not in self.acknowledged or self.random.random() < 0.3:
             moment = now().replace(tzinfo=None)
-            intake = self.intakes[self.random.randrange(2)]
+            process, intake = self.intakes[self.random.randrange(2)]
             outcome = await intake.batcher.add([Event(event_id, moment, moment, payload="{}")])
+            if process.dead.is_set():  # its timers run on here, but it sends no reply
+                outcome = Outcome.UNAVAILABLE
             if outcome is not Outcome.UNAVAILABLE:
                 self.acknowledged.add(event_id)
             if outcome is Outcome.STORED and self._all_answered_lately():

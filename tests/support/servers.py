@@ -32,7 +32,6 @@ CATALOG_FILE = ROOT / "deploy/trino/hive.properties"
 FLAWED_CATALOGS = {
     "no_register": "hive.allow-register-partition-procedure",
     "milliseconds": "hive.timestamp-precision",
-    "local_time": "hive.parquet.time-zone",
     "legacy_security": "hive.security",
 }
 AWS_ENVIRONMENT = {

@@ -129,6 +129,7 @@ async def test_closing_the_open_window_waits_rather_than_run_ahead_of_the_clock(
         await world.send({"id": number})
         await world.compactor().run(now=True)
     await world.send({"id": "one more"})
+    world.clock.advance(seconds=1)
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(seal_open_windows(world.table, await world.table.latest()), 0.3)
     assert f"{await world.table.seal():%H:%M}" == "10:10"

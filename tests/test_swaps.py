@@ -19,9 +19,9 @@ from tests.support.world import World, eventually
 
 BY_PARTITIONS = """
 CREATE VIEW by_partitions AS
-SELECT event_id FROM webhook_shop_compacted
+SELECT event_id, dt FROM webhook_shop_compacted
 UNION ALL
-SELECT event_id FROM webhook_shop_raw raw WHERE NOT EXISTS (
+SELECT event_id, dt FROM webhook_shop_raw raw WHERE NOT EXISTS (
     SELECT 1 FROM "webhook_shop_compacted$partitions" done
     WHERE (done.dt, done.hour, done.minute) = (raw.dt, raw.hour, raw.minute))
 """
@@ -34,7 +34,7 @@ async def swap_under_readers(world, audit, *, until):
         for number in count():
             await world.send({"id": f"e{number}"})
             audit.due.add(f"e{number}")
-            await asyncio.sleep(0.25)
+            await asyncio.sleep(0.5)
 
     async with asyncio.TaskGroup() as tasks:
         sender = tasks.create_task(keep_sending())

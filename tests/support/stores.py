@@ -5,19 +5,22 @@ from datetime import UTC, datetime, timedelta
 
 
 class Clock:
-    """The real time, plus an offset that a test moves."""
+    """The real time plus an offset, until a test sets it. Then only the test moves it."""
 
     def __init__(self):
         self.offset = timedelta(0)
+        self.stopped_at = None
 
     def __call__(self):
-        return datetime.now(UTC) + self.offset
+        self.advance(microseconds=1)  # so that segments sort in the order written
+        return (self.stopped_at or datetime.now(UTC)) + self.offset
 
     def advance(self, **duration):
         self.offset += timedelta(**duration)
 
     def set(self, moment):
-        self.offset = datetime.fromisoformat(moment).replace(tzinfo=UTC) - datetime.now(UTC)
+        self.stopped_at = datetime.fromisoformat(moment).replace(tzinfo=UTC)
+        self.offset = timedelta(0)
 
 
 class Wrapped:

@@ -40,7 +40,7 @@ async def presets(rig):
 
 async def commands(rig):
     sizes = 100, rig.count(20_000)
-    cases = [(name, size) for name in SET_UPS for size in sizes]
+    cases = [("directory", sizes[0]), *((name, sizes[1]) for name in SET_UPS)]
     results = [await _time_all(rig, SET_UPS[name], size) for name, size in cases]
     print(f"\n{'seconds':<18}", *(f"{name:>10}" for name, _ in cases))
     print(f"{'events':<18}", *(f"{size:>10,}" for _, size in cases))

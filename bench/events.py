@@ -2,7 +2,9 @@
 
 import json
 import random
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from shared.event import Event
@@ -107,7 +109,13 @@ def segments(source, window, count, *, size=1300, seed=1):
 
 
 def write_window(root: Path, source, window, count):
-    for key, segment in segments(source, window, count):
+    with ProcessPoolExecutor(2) as processes:
+        seeds = [f"{window} {half}" for half in (1, 2)]
+        list(processes.map(partial(_write, root, source, window, count // 2), seeds))
+
+
+def _write(root, source, window, count, seed):
+    for key, segment in segments(source, window, count, seed=seed):
         (root / key).parent.mkdir(parents=True, exist_ok=True)
         (root / key).write_bytes(segment)
 

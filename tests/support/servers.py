@@ -176,6 +176,10 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
             line for line in CATALOG_FILE.read_text().splitlines() if not line.startswith(setting)
         ]
         (etc / f"catalog/{name}.properties").write_text("\n".join(lines))
+    idle_transactions = [
+        f"transaction.idle-timeout={TRANSACTION_IDLE_SECONDS}s",
+        "transaction.idle-check-interval=1s",
+    ]
     files = {
         "node.properties": [
             "node.environment=test",
@@ -189,8 +193,7 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
             f"http-server.http.port={port}",
             f"discovery.uri={coordinator or url}",
             f"plugin.dir={directory / 'plugin'}",
-            f"transaction.idle-timeout={TRANSACTION_IDLE_SECONDS}s",
-            "transaction.idle-check-interval=1s",
+            *([] if coordinator else idle_transactions),
             *([] if runs_tasks else ["node-scheduler.include-coordinator=false"]),
         ],
         "jvm.config": [

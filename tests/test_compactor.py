@@ -227,6 +227,18 @@ async def test_segments_are_kept_while_their_parquet_is_missing(world):
     assert segment in await keys_in(world.store)
 
 
+async def test_a_source_is_idle_until_something_is_stored_or_committed(world):
+    compactor = world.compactor()
+    assert not await compactor.is_idle()
+    await compactor.run()
+    assert await compactor.is_idle()
+    await world.table.commit(await world.table.latest(), "settings")
+    assert not await compactor.is_idle()
+    await compactor.run()
+    await write_segment(world, ["a"])
+    assert not await compactor.is_idle()
+
+
 async def test_a_lease_keeps_a_second_compactor_off_until_it_is_freed_or_runs_out(world):
     await write_segment(world, ["a"])
     async with Lease(world.table, wait=False) as lease:

@@ -48,6 +48,12 @@ async def test_an_object_is_created_once(store):
     assert (await store.get("key")).body == b"first"
 
 
+async def test_a_conditional_write_that_is_sent_again_recognises_itself(s3_store):
+    """botocore does that when a reply is lost."""
+    first = await s3_store.swap("key", b"mine", expected=None)
+    assert await s3_store.swap("key", b"mine", expected=None) == first
+
+
 async def test_only_the_expected_version_is_replaced(store):
     first = await store.swap("key", b"first", expected=None)
     second = await store.swap("key", b"second", expected=first)

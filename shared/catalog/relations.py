@@ -44,7 +44,7 @@ class ExternalTable:
     location: str
     columns: dict[str, str]
     partitioned_by: tuple[str, ...] = ()
-    manifest: str | None = None
+    manifest: str | None = None  # lists its partitions, and so belongs in its comment
 
     @property
     def comment(self) -> str:

@@ -32,6 +32,8 @@ from shared.tasks import Tasks
 
 Service = Callable[[], Coroutine[Any, Any, None]]
 
+COLLECT_SECONDS = 2
+
 log = structlog.get_logger()
 
 
@@ -97,14 +99,21 @@ async def _until_told_to_stop(path: Path, config: Config, apply: Callable[[Confi
         loop.add_signal_handler(number, stop.set)
     if parent := multiprocessing.parent_process():  # readable once the parent has died
         loop.add_reader(parent.sentinel, stop.set)
-    # Requests make many short-lived objects and few cycles; what exists by now lives for good.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    tasks.start(_collect_garbage())
     tasks.start(watch_config(path, config, apply))
     await stop.wait()
     if parent:
         loop.remove_reader(parent.sentinel)
     await tasks.cancel()
+
+
+async def _collect_garbage() -> None:
+    """By the clock more than by count: requests make few cycles, but one can hold megabytes."""
+    gc.freeze()  # what exists by now lives for good
+    gc.set_threshold(50_000, 20, 100)
+    while True:
+        await asyncio.sleep(COLLECT_SECONDS)
+        gc.collect()
 
 
 def _run(service: Service) -> None:

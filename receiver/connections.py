@@ -72,6 +72,7 @@ class Connection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             keepalive_timeout=IDLE_SECONDS,
             max_field_size=MAX_HEADER_BYTES,
+            read_bufsize=2**15,
             auto_decompress=False,  # signatures cover the bytes as sent
             access_log=None,  # type: ignore[arg-type]
             logger=_SILENT,
@@ -101,9 +102,9 @@ class Connection(web.RequestHandler):
         server = self.server
         self.unread_bytes += len(data)
         server.unread_bytes += len(data)
-        super().data_received(data)
         if server.unread_bytes > server.limit_bytes:
             server.make_room()
+        super().data_received(data)
 
     def stays_open(self, request: web.BaseRequest) -> bool:
         return request.keep_alive and request.version == HttpVersion11 and not self.server.closing
@@ -132,8 +133,9 @@ class Connection(web.RequestHandler):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit_bytes:
                     raise TooLarge(limit_bytes)
+            return b"".join(chunks)
         except TimeoutError:
             raise BodyDropped(f"the body stalled for {STALL_SECONDS} s") from None
         finally:
             self._reading = None
-        return b"".join(chunks)
+            chunks.clear()  # an error's traceback would keep them

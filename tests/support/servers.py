@@ -15,11 +15,15 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import rattler
 import requests
+
+from shared.catalog.client import Trino
+from shared.config import Connection
+from shared.errors import HooklakeError
 
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "hooklake"
@@ -210,10 +214,16 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
     for name, lines in files.items():
         (etc / name).write_text("\n".join(lines))
 
+    def ready():
+        if requests.get(f"{url}/v1/info", timeout=5).json()["starting"]:
+            return False
+        # For some seconds after it has started, Trino has no node that can scan a table.
+        return not runs_tasks or _scans_a_table(coordinator or url)
+
     process = Process(
         [sys.executable, home / "bin/launcher.py", "run", "--etc-dir", etc],
         log=directory / "trino.log",
-        ready=lambda: not requests.get(f"{url}/v1/info", timeout=5).json()["starting"],
+        ready=ready,
         env={
             "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "S3_ENDPOINT": s3_url,
@@ -222,6 +232,16 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
     )
     process.url = url
     return process
+
+
+def _scans_a_table(url):
+    statements = [
+        "CREATE SCHEMA IF NOT EXISTS hive.ready",
+        "CREATE TABLE IF NOT EXISTS hive.ready.one AS SELECT 1 AS n",
+        "SELECT n FROM hive.ready.one",
+    ]
+    with suppress(HooklakeError), Trino(Connection(url=url)).cursor() as cursor:
+        return [cursor.execute(statement).fetchall() for statement in statements][-1] == [[1]]
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Lease:
     def __init__(self, log: SourceLog, *, wait: bool) -> None:
         self._log = log
         self.waited = False
-        self.witnessed_id = 0
+        self._witnessed_id = 0
         self._wait = wait
         self._holder = secrets.token_hex(8)
         self._renewal: asyncio.Task[None] | None = None
@@ -71,8 +71,8 @@ class Lease:
 
     async def check_history(self) -> int:
         """Return the id of the latest snapshot, or raise if an earlier holder saw a later one."""
-        if (latest_id := await self._log.latest_id()) < self.witnessed_id:
-            url = self._log.store.url(self._log.layout.snapshot(self.witnessed_id))
+        if (latest_id := await self._log.latest_id()) < self._witnessed_id:
+            url = self._log.store.url(self._log.layout.snapshot(self._witnessed_id))
             raise HistoryLost(f"{url} does not exist")
         return latest_id
 
@@ -89,10 +89,10 @@ class Lease:
         # A lease that ends too far ahead came from a clock that was wrong.
         if record and record.holder != self._holder and now < record.until < now + 3 * TERM:
             return False
-        self.witnessed_id = record.snapshot_id if record else 0
+        self._witnessed_id = record.snapshot_id if record else 0
         # Compactors read the store's clock a little apart, so a freed lease ends well in the past.
         until = now + term if term else now - TERM
-        record = LeaseRecord(self._holder, until, max(self.witnessed_id, self._log.highest_id))
+        record = LeaseRecord(self._holder, until, max(self._witnessed_id, self._log.highest_id))
         try:
             await store.swap(key, msgspec.json.encode(record), expected=etag)
         except Conflict:

@@ -7,6 +7,7 @@ behind the watermark, because the seal was lost or the segment was restored from
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC
+from itertools import filterfalse
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.event import Body, Event
 from hooklake.shared.format.appender import Appender
 from hooklake.shared.format.blob import read_body
-from hooklake.shared.format.erasures import read_erasures
+from hooklake.shared.format.erasures import Erasures, read_erasures
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import decode_segment, decoded_size
 from hooklake.shared.format.snapshot import FileSet, State
@@ -38,10 +39,11 @@ async def readmit(log: SourceLog, state: State, keys: list[str]) -> tuple[int, l
     """
     stored, unreadable, size = 0, [], 0
     events: list[Event] = []
+    erasures = await read_erasures(log, state) if keys else Erasures([], [])
     for key in keys:
         try:
             segment = (await log.store.get(key)).body
-            events += decode_segment(key, segment)
+            events += filterfalse(erasures.covers_spooled, decode_segment(key, segment))
             size += decoded_size(segment)
         except NotFound:  # Another compactor has finished with it.
             pass
@@ -54,10 +56,6 @@ async def readmit(log: SourceLog, state: State, keys: list[str]) -> tuple[int, l
 
 
 async def _store_missing(log: SourceLog, state: State, events: list[Event]) -> int:
-    erasures = await read_erasures(log, state)
-    events = [event for event in events if not erasures.covers_spooled(event)]
-    if not events:
-        return 0
     first = min(event.received_at for event in events).replace(tzinfo=UTC)
     oldest = first - state.snapshot.settings.dedup_lookback
     missing = {event.event_id: event for event in events}

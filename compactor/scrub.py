@@ -13,7 +13,7 @@ PAGE = 1000
 
 
 class Scrubber:
-    """Compares one page of the listing with the manifests on each pass, so its cost is fixed."""
+    """Compares one page of the listing with the manifests on each pass, in one request."""
 
     def __init__(self, log: SourceLog) -> None:
         self._log = log
@@ -39,11 +39,8 @@ class Scrubber:
         if end and end <= start:
             end = entries[-1].key
         found = defaultdict[str, dict[str, int]](dict)
-        live = {file.key for file in state.files}
         for key, size in entries:
-            if key in live:
-                found[directory_of(key)][key] = size
-            elif (own := log.layout.parse(key)) and not own.temporary:
+            if (own := log.layout.parse(key)) and not own.temporary:
                 found[directory_of(key)][key] = size
                 # A file is written only for the commit after the latest.
                 if own.id > state.next_id and own.id > await log.latest_id() + 1:

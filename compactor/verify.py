@@ -64,14 +64,19 @@ async def verify(log: SourceLog, publisher: Publisher) -> AsyncIterator[str]:
 
 async def sound_history(log: SourceLog) -> State:
     """The latest state. Raise `Damaged` if it cannot be read, or if a later one has existed."""
-    lease, _ = await log.load(log.layout.lease, LeaseRecord, or_none=True)
-    timer, _ = await log.load(log.layout.delete_timer, DeleteTimer, or_none=True)
-    ids = [lease.snapshot_id if lease else 0, timer.snapshot.id if timer else 0]
+    ids = [await witnessed_id(log)]
     ids += {key.id - 1 async for _, key in log.own_objects(log.layout.data)}
     # The snapshot is read last, so that a commit in between does not look like a loss.
     if (state := await log.latest()).snapshot.id < max(ids):
         raise HistoryLost(f"{log.store.url(log.layout.snapshot(max(ids)))} does not exist")
     return state
+
+
+async def witnessed_id(log: SourceLog) -> int:
+    """The newest snapshot that the lease or the delete timer says has existed."""
+    lease, _ = await log.load(log.layout.lease, LeaseRecord, or_none=True)
+    timer, _ = await log.load(log.layout.delete_timer, DeleteTimer, or_none=True)
+    return max(lease.snapshot_id if lease else 0, timer.snapshot.id if timer else 0)
 
 
 async def metadata_objects(log: SourceLog, state: State) -> dict[str, Decoder[Any]]:

@@ -1,5 +1,8 @@
 """Errors, sorted by what the caller does next. Each message names the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class HooklakeError(Exception):
     """The root. The command line prints one of these without a traceback."""
@@ -62,3 +65,12 @@ class QueryError(HooklakeError):
     def __init__(self, message: str, name: str) -> None:
         super().__init__(message)
         self.name = name
+
+
+@contextmanager
+def as_damaged(url: str, *errors: type[Exception]) -> Iterator[None]:
+    """Take any of these errors to mean that the object at `url` is damaged."""
+    try:
+        yield
+    except errors as error:
+        raise Damaged(f"{url} cannot be read ({error}): run `hooklake repair`") from None

@@ -2,46 +2,54 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hooklake.compactor.store_file import StoreFile, read_in_pieces
-from hooklake.shared.errors import Damaged, NotFound
+from hooklake.shared.errors import NotFound, as_damaged
 from hooklake.shared.format.snapshot import FileSet
 from hooklake.shared.store import Entry, Store
 
 SMALL_FILE_BYTES = 128 * 2**10  # A file this small is fetched whole, in one request.
+READ_ERRORS = NotFound, OSError, pa.ArrowInvalid
 
 
 async def read_rows(
     store: Store, file_sets: Iterable[FileSet], columns: list[str] | None = None
 ) -> AsyncIterator[pa.Table]:
     for file in (file for file_set in file_sets for file in file_set.files):
-        async for rows in read_file(store, Entry(file.key, file.size), columns):
+        reader = await ParquetReader.open(store, Entry(file.key, file.size))
+        async for rows in reader.row_groups(columns):
             yield rows
 
 
-async def read_file(
-    store: Store, file: Entry, columns: list[str] | None
-) -> AsyncIterator[pa.Table]:
-    reader = await open_file(store, file)
-    with _as_damaged(store, file):
-        for group in range(reader.num_row_groups):
-            yield await asyncio.to_thread(reader.read_row_group, group, columns, use_threads=False)
+class ParquetReader:
+    """One stored file. Whatever keeps it from being read is raised as `Damaged`."""
 
+    def __init__(self, url: str, file: pq.ParquetFile) -> None:
+        self._url, self.file = url, file
 
-async def open_file(store: Store, file: Entry) -> pq.ParquetFile:
-    with _as_damaged(store, file):
-        if file.size <= SMALL_FILE_BYTES:
-            source = pa.BufferReader((await store.get(file.key)).body)
-        else:
-            source = StoreFile(store, *file, asyncio.get_running_loop())
-        return await asyncio.to_thread(
-            pq.ParquetFile, source, pre_buffer=True, page_checksum_verification=True
-        )
+    @classmethod
+    async def open(cls, store: Store, entry: Entry) -> Self:
+        with as_damaged(url := store.url(entry.key), *READ_ERRORS):
+            if entry.size <= SMALL_FILE_BYTES:
+                source = pa.BufferReader((await store.get(entry.key)).body)
+            else:
+                source = StoreFile(store, *entry, asyncio.get_running_loop())
+            file = await asyncio.to_thread(
+                pq.ParquetFile, source, pre_buffer=True, page_checksum_verification=True
+            )
+        return cls(url, file)
+
+    async def row_groups(self, columns: list[str] | None) -> AsyncIterator[pa.Table]:
+        with as_damaged(self._url, *READ_ERRORS):
+            for group in range(self.file.num_row_groups):
+                yield await asyncio.to_thread(
+                    self.file.read_row_group, group, columns, use_threads=False
+                )
 
 
 async def checksum(store: Store, file: Entry) -> str:
@@ -49,13 +57,3 @@ async def checksum(store: Store, file: Entry) -> str:
     async for piece in read_in_pieces(store, file):
         digest.update(piece)
     return digest.hexdigest()
-
-
-@contextmanager
-def _as_damaged(store: Store, file: Entry) -> Iterator[None]:
-    try:
-        yield
-    except (NotFound, OSError, pa.ArrowInvalid) as error:
-        raise Damaged(
-            f"{store.url(file.key)} cannot be read ({error}): run `hooklake repair`"
-        ) from error

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from hooklake.compactor.aside import set_aside
-from hooklake.compactor.delete_timer import DeleteTimer
 from hooklake.compactor.parquet.file_sets import extremes
-from hooklake.compactor.parquet.reader import checksum, open_file, read_file, read_rows
+from hooklake.compactor.parquet.reader import ParquetReader, read_rows
 from hooklake.compactor.parquet.writer import FILE_COUNT
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.compactor.rows import without_erased
 from hooklake.compactor.typed.evolve import apply_pins, evolve_schema
+from hooklake.compactor.verify import witnessed_id
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.erasures import Erasure, Erasures, decode_erasures, write_erasures
 from hooklake.shared.format.layout import directory_of
@@ -43,12 +43,12 @@ class _Candidate(NamedTuple):
         return self.is_whole, self.file_set.commit_id, self.file_set.rows
 
 
-async def recover(log: SourceLog, witnessed_id: int, say: Callable[[str], None]) -> State:
+async def recover(log: SourceLog, say: Callable[[str], None]) -> State:
     """Commit a snapshot of the newest files of each day. What else is readable is used too."""
     last = await _last_readable_snapshot(log)
-    timer, _ = await log.load(log.layout.delete_timer, DeleteTimer, or_none=True)
+    schema_ids = {key.id async for _, key in log.own_objects(log.layout.schemas)}
     directories = defaultdict[str, list[Entry]](list)
-    ids = [witnessed_id, timer.snapshot.id if timer else 0, await log.latest_id()]
+    ids = [await witnessed_id(log), await log.latest_id(), *schema_ids]
     async for entry, key in log.own_objects(log.layout.data):
         ids.append(key.id)
         if not key.temporary:
@@ -62,7 +62,7 @@ async def recover(log: SourceLog, witnessed_id: int, say: Callable[[str], None])
     raw_from = max([last.raw_from, *(each.last_window + MINUTE for each in file_sets)])
     await log.replace_lost_seal(raw_from)
     # The gap keeps clear of ids that were lost without trace, and that a process may remember.
-    last_id = max(*ids, *await _schema_ids(log)) + ID_GAP
+    last_id = max(ids) + ID_GAP
     snapshot = replace(
         last,
         id=last_id,
@@ -73,7 +73,9 @@ async def recover(log: SourceLog, witnessed_id: int, say: Callable[[str], None])
         merged_until=windows[0].first_window if windows else raw_from,
         damage=(),
     )
-    schema = await _schema(log, last, file_sets, say)
+    highest = max((file.fields for file_set in file_sets for file in file_set.files), default=0)
+    schema = await _stored_schema(log, schema_ids, highest)
+    schema = schema or await _inferred_schema(log, last, file_sets, highest, say)
     state = await _commit(log, State(snapshot, windows, merged_days, schema))
     say(
         f"recovered {state.events:,} events from the Parquet files, as snapshot {state.snapshot.id}"
@@ -155,17 +157,19 @@ async def _examine(log: SourceLog, directory: str, entries: list[Entry]) -> _Can
     for entry in sorted(entries, key=lambda entry: (len(entry.key), entry.key)):
         rows = duplicates = fields = 0
         try:
-            footer = (await open_file(log.store, entry)).metadata.metadata or {}
+            reader = await ParquetReader.open(log.store, entry)
             columns = ["window_start", "received_at", "duplicate", "fields"]
-            async for chunk in read_file(log.store, entry, columns):
+            async for chunk in reader.row_groups(columns):
                 rows, fields = rows + len(chunk), chunk["fields"][0].as_py()
                 duplicates += pc.sum(chunk["duplicate"]).as_py()
                 windows += extremes(chunk["window_start"])
                 arrivals += extremes(chunk["received_at"])
         except (Damaged, KeyError):
             continue
+        footer = reader.file.metadata.metadata or {}
         counts.append(int(footer.get(FILE_COUNT.encode(), len(entries))))
-        files.append(DataFile(*entry, await checksum(log.store, entry), rows, duplicates, fields))
+        # The file is written again before it is committed, so it needs no checksum.
+        files.append(DataFile(*entry, "", rows, duplicates, fields))
     if not files:
         return None
     file_set = FileSet(directory, min(windows), max(windows), max(arrivals), tuple(files))
@@ -174,16 +178,23 @@ async def _examine(log: SourceLog, directory: str, entries: list[Entry]) -> _Can
     )
 
 
-async def _schema(
-    log: SourceLog, last: Snapshot, file_sets: tuple[FileSet, ...], say: Callable[[str], None]
-) -> Schema:
-    """The newest schema that covers the files. If there is none, infer one from the payloads."""
-    highest = max((file.fields for file_set in file_sets for file in file_set.files), default=0)
-    for schema_id in sorted(await _schema_ids(log), reverse=True):
+async def _stored_schema(log: SourceLog, schema_ids: set[int], highest: int) -> Schema | None:
+    """The newest schema that can be read and has the fields up to `highest`."""
+    for schema_id in sorted(schema_ids, reverse=True):
         with suppress(NotFound, Damaged):
             if len((schema := await log.schema(schema_id)).fields) >= highest:
                 return schema
-    # The stored typed values have lost their names, so new fields read the payloads instead.
+    return None
+
+
+async def _inferred_schema(
+    log: SourceLog,
+    last: Snapshot,
+    file_sets: tuple[FileSet, ...],
+    highest: int,
+    say: Callable[[str], None],
+) -> Schema:
+    """The stored typed values have lost their names, so new fields read the payloads instead."""
     schema = Schema(tuple(map(Field.blank, range(1, highest + 1))), bool(file_sets), ((),))
     if last.settings.typed and file_sets:
         schema = apply_pins(schema, log.source.columns)
@@ -194,10 +205,6 @@ async def _schema(
             )
         say("inferred the typed columns again, so their names and types may have changed")
     return schema
-
-
-async def _schema_ids(log: SourceLog) -> set[int]:
-    return {key.id async for _, key in log.own_objects(log.layout.schemas)}
 
 
 async def readable_erasures(log: SourceLog) -> list[Erasure]:

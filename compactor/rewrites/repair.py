@@ -80,7 +80,7 @@ class Repair:
                 await verify.sound_history(log)
             except Damaged as error:
                 self._say(str(error).rpartition(": ")[0])
-                await recover(log, lease.witnessed_id, self._say)
+                await recover(log, self._say)
 
     async def _mend_metadata(self, state: State) -> None:
         log, url = self._log, self._log.store.url

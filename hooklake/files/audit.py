@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hooklake.compactor.aside import move
-from hooklake.compactor.parquet.reader import open_file
+from hooklake.compactor.parquet.reader import ParquetReader
 from hooklake.compactor.rewrites.repair import Loss
 from hooklake.files.register import unregister
 from hooklake.query.engines import trino_for
@@ -84,7 +84,7 @@ async def _audit(store: Store) -> _Audit:
         for directory in record.directories if record.is_copied else ():
             for key in (f"{directory.location}/{file}" for file in directory.files):
                 try:
-                    await open_file(store, Entry(key, unclaimed.pop(key, 0)))
+                    await ParquetReader.open(store, Entry(key, unclaimed.pop(key, 0)))
                 except Damaged:
                     lost[name] = f"{store.url(key)}, a file of {name}, is missing or cannot be read"
     # A registration that is under way has files and no record yet, so those stay where they are.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hooklake.shared.errors import Damaged, NotFound
+from hooklake.shared.errors import Damaged, NotFound, as_damaged
 from hooklake.shared.store import Store
 
 T = TypeVar("T")
@@ -26,10 +26,8 @@ def copy_of(key: str) -> str:
 
 def json_decoder(kind: type[T]) -> Decoder[T]:
     def decode(url: str, body: bytes) -> T:
-        try:
+        with as_damaged(url, msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(body, type=kind)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise Damaged(f"{url} cannot be read ({error}): run `hooklake repair`") from None
 
     return decode
 

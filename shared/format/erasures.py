@@ -16,11 +16,11 @@ from datetime import UTC, datetime
 import msgspec
 import zstandard
 
-from hooklake.shared.errors import Damaged, NotFound
+from hooklake.shared.errors import Damaged, NotFound, as_damaged
 from hooklake.shared.event import Event
 from hooklake.shared.format.copies import put_twice, read_either
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import compress
+from hooklake.shared.format.segment import DECODE_ERRORS, compress
 from hooklake.shared.format.snapshot import ErasureList, State
 from hooklake.shared.format.window import Window
 from hooklake.shared.jsonpath import JsonPath, render_path
@@ -82,10 +82,8 @@ class Erasures:
 
 
 def decode_erasures(url: str, body: bytes) -> list[Erasure]:
-    try:
+    with as_damaged(url, *DECODE_ERRORS):
         return msgspec.json.Decoder(Erasure).decode_lines(zstandard.decompress(body))
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeError) as error:
-        raise Damaged(f"{url} cannot be read ({error}): run `hooklake repair`") from None
 
 
 async def read_erasures(log: SourceLog, state: State) -> Erasures:

@@ -1,17 +1,17 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import starmap
 
 import msgspec
 import zstandard
 from msgspec.structs import asdict, astuple, replace
 
-from hooklake.shared.errors import Damaged
+from hooklake.shared.errors import as_damaged
 from hooklake.shared.event import Event
 
 LEVEL = -3  # Segments last a day, so the receiver's time is worth more than their size.
+DECODE_ERRORS = zstandard.ZstdError, msgspec.DecodeError, UnicodeError
 
 
 class _Header(msgspec.Struct, gc=False):
@@ -48,12 +48,12 @@ def encode_segment(events: Iterable[Event]) -> bytes:
 
 
 def decompress(key: str, segment: bytes) -> bytes:
-    with _as_damaged(key):
+    with as_damaged(key, *DECODE_ERRORS):
         return zstandard.decompress(segment)
 
 
 def decode_segment(key: str, segment: bytes) -> list[Event]:
-    with _as_damaged(key):
+    with as_damaged(key, *DECODE_ERRORS):
         lines = _decoder.decode_lines(decompress(key, segment))
     return [
         replace(Event(**asdict(line)), headers=line.headers and dict(map(astuple, line.headers)))
@@ -67,11 +67,3 @@ def decoded_size(segment: bytes) -> int:
         return max(0, zstandard.frame_content_size(segment))
     except zstandard.ZstdError:
         return 0
-
-
-@contextmanager
-def _as_damaged(key: str) -> Iterator[None]:
-    try:
-        yield
-    except (zstandard.ZstdError, msgspec.DecodeError, UnicodeError) as error:
-        raise Damaged(f"{key} cannot be read ({error}): run `hooklake repair`") from None

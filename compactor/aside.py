@@ -1,9 +1,9 @@
 """`aside/`, where `repair` puts what it cannot use and has no proof that it may delete."""
 
 import re
-from tempfile import TemporaryFile
 
 from hooklake.compactor.store_file import read_in_pieces
+from hooklake.shared.disk import scratch_file
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.store import Entry, Store
 
@@ -17,7 +17,7 @@ async def set_aside(log: SourceLog, entry: Entry) -> str:
 
 
 async def move(store: Store, entry: Entry, to: str) -> None:
-    with TemporaryFile() as file:
+    with scratch_file() as file:
         async for piece in read_in_pieces(store, entry):
             file.write(piece)
         await store.put(to, file)

@@ -6,8 +6,7 @@ A row is a duplicate if a row with its id was stored before it, in a window with
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,19 +14,30 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from hooklake.compactor.parquet.reader import read_rows
+from hooklake.shared.disk import scratch_file
 from hooklake.shared.format.snapshot import FileSet
 from hooklake.shared.format.window import BEGINNING, MINUTE, Window
 from hooklake.shared.store import Store
 
 NEVER = np.int64(-(2**40))
-# Runs stop growing at this many ids, 16 bytes each, and move to a file. That bounds memory.
+# Runs stop growing at this many ids, 20 bytes each, and move to a file. That bounds memory.
 RUN_IDS = 2**21
-OCCURRENCE = np.dtype([("check", np.uint32), ("minute", np.int32)])
+OCCURRENCE = np.dtype([("check", np.uint32), ("minute", np.int32), ("shown", np.int32)])
+MARK_COLUMNS = ["event_id", "window_start", "content_hash"]
+
+
+class Marks(NamedTuple):
+    duplicate: pa.BooleanArray
+    differs: pa.BooleanArray
+    """Whether a duplicate's content is not that of the row which is shown in its place."""
 
 
 @dataclass
 class _Run:
-    """Ids as 96-bit hashes, sorted by the first 64 and then by age, with their windows."""
+    """Ids as 96-bit hashes, sorted by the first 64 and then by age, with their windows.
+
+    Each also has the content hash of the row that is shown for it, or zero if that is unknown.
+    """
 
     keys: NDArray[np.uint64]
     occurrences: NDArray[np.void]
@@ -42,34 +52,43 @@ class SeenIds:
         self._runs: list[_Run] = []
 
     async def learn(self, store: Store, file_sets: Sequence[FileSet]) -> None:
-        """Remember the ids of stored rows. It reads only two narrow columns."""
-        async for rows in read_rows(store, file_sets, ["event_id", "window_start"]):
+        """Remember the ids of stored rows. It reads only three narrow columns."""
+        async for rows in read_rows(store, file_sets, MARK_COLUMNS):
             await asyncio.to_thread(self.mark, rows)
 
-    def mark(self, rows: pa.Table, lookback_minutes: Any = None) -> pa.BooleanArray:
+    def mark(self, rows: pa.Table, lookback_minutes: Any = None) -> Marks:
         """Remember the rows that were stored next, and return which of them are duplicates.
 
         `lookback_minutes` may give a shorter lookback, for all rows or as an array for each.
         """
         if not len(rows):
-            return pa.array([], pa.bool_())
+            return Marks(*[pa.array([], pa.bool_())] * 2)
         order, run = _sorted_run(rows)
         keys, checks, minutes = run.keys, run.occurrences["check"], run.occurrences["minute"]
+        contents = run.occurrences["shown"].copy()
 
-        last_seen = np.full(len(keys), NEVER)
-        repeats = (keys[1:] == keys[:-1]) & (checks[1:] == checks[:-1])
-        last_seen[1:][repeats] = minutes[:-1][repeats]
+        last_seen, shown_before = np.full(len(keys), NEVER), np.zeros_like(contents)
+        repeats = np.append(False, (keys[1:] == keys[:-1]) & (checks[1:] == checks[:-1]))
+        last_seen[repeats] = minutes[:-1][repeats[1:]]
         for older in self._runs:
             at = older.keys.searchsorted(keys, side="right") - 1
             (candidates,) = np.nonzero(older.keys[at] == keys)
             found = older.occurrences[at[candidates]]
-            seen = np.where(found["check"] == checks[candidates], found["minute"], NEVER)
-            last_seen[candidates] = np.maximum(last_seen[candidates], seen)
+            is_match = found["check"] == checks[candidates]
+            found, matches = found[is_match], candidates[is_match]
+            last_seen[matches] = np.maximum(last_seen[matches], found["minute"])
+            shown_before[matches] = found["shown"]
+        lookback = self._lookback if lookback_minutes is None else lookback_minutes
+        duplicate = minutes - last_seen <= np.broadcast_to(lookback, len(keys))[order]
+
+        # A duplicate of an earlier row among these has the same shown row as that one.
+        heads = np.maximum.accumulate(np.where(duplicate & repeats, 0, np.arange(len(keys))))
+        run.occurrences["shown"] = shown = np.where(duplicate, shown_before, contents)[heads]
         self._add(run)
 
-        gaps = np.empty(len(keys), np.int64)
-        gaps[order] = minutes.astype(np.int64) - last_seen
-        return pa.array(gaps <= (self._lookback if lookback_minutes is None else lookback_minutes))
+        marks = np.empty((2, len(keys)), bool)
+        marks[:, order] = duplicate, (shown != contents) & (shown != 0) & (contents != 0)
+        return Marks(*map(pa.array, marks))
 
     def forget_before(self, window: Window) -> None:
         """Forget the ids that are past the lookback of every row from `window` on."""
@@ -94,12 +113,14 @@ def _sorted_run(rows: pa.Table) -> tuple[NDArray[np.intp], _Run]:
     order = hashes[:, 0].argsort(kind="stable")
     occurrences = np.empty(len(ids), OCCURRENCE)
     occurrences["check"] = hashes[order, 1]
+    has_hashes = "content_hash" in rows.column_names  # Format 1 did not have this column.
+    occurrences["shown"] = rows["content_hash"].fill_null(0).to_numpy()[order] if has_hashes else 0
     occurrences["minute"] = rows["window_start"].to_numpy().astype("datetime64[m]").view(int)[order]
     return order, _Run(hashes[order, 0], occurrences, int(occurrences["minute"].max()))
 
 
 def _in_file(array: NDArray[np.generic]) -> np.memmap:
-    with TemporaryFile() as file:
-        array.tofile(file)
+    with scratch_file() as file:
+        file.write(array.view(np.uint8).data)
         file.flush()
         return np.memmap(file, array.dtype, mode="r")

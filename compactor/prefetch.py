@@ -9,7 +9,6 @@ from collections.abc import (
     Callable,
     Coroutine,
     Iterable,
-    Iterator,
 )
 from typing import Any, TypeVar
 
@@ -37,12 +36,6 @@ async def prefetch(
         for _, task in started:
             task.cancel()
         await asyncio.gather(*(task for _, task in started), return_exceptions=True)
-
-
-async def in_thread(items: Iterator[T]) -> AsyncIterator[T]:
-    """Step through a blocking iterator without holding up the event loop."""
-    while (item := await asyncio.to_thread(next, items, None)) is not None:
-        yield item
 
 
 async def each_of(items: Iterable[T]) -> AsyncIterator[T]:

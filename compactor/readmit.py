@@ -16,14 +16,15 @@ from msgspec.structs import replace
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import raw_rows
 from hooklake.shared.errors import Damaged, NotFound
-from hooklake.shared.event import Body, Event
+from hooklake.shared.event import Body, Event, size_of
 from hooklake.shared.format.appender import Appender
 from hooklake.shared.format.blob import read_body
 from hooklake.shared.format.erasures import Erasures, read_erasures
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decode_segment, decoded_size
+from hooklake.shared.format.segment import event_blocks
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import Window
+from hooklake.shared.threads import in_thread
 
 BATCH_BYTES = 16 * 2**20
 
@@ -42,20 +43,21 @@ async def readmit(log: SourceLog, state: State, keys: list[str]) -> tuple[int, l
     erasures = await read_erasures(log, state) if keys else Erasures([], [])
     for key in keys:
         try:
-            segment = (await log.store.get(key)).body
-            events += filterfalse(erasures.covers_spooled, decode_segment(key, segment))
-            size += decoded_size(segment)
+            async for block in in_thread(event_blocks(key, (await log.store.get(key)).body)):
+                events += filterfalse(erasures.covers_spooled, block)
+                if (size := size + size_of(block)) >= BATCH_BYTES:
+                    stored += await _store_missing(log, state, events)
+                    events, size = [], 0
         except NotFound:  # Another compactor has finished with it.
             pass
         except Damaged:
             unreadable.append(key)
-        if events and (size >= BATCH_BYTES or key == keys[-1]):
-            stored += await _store_missing(log, state, events)
-            events, size = [], 0
-    return stored, unreadable
+    return stored + await _store_missing(log, state, events), unreadable
 
 
 async def _store_missing(log: SourceLog, state: State, events: list[Event]) -> int:
+    if not events:
+        return 0
     first = min(event.received_at for event in events).replace(tzinfo=UTC)
     oldest = first - state.snapshot.settings.dedup_lookback
     missing = {event.event_id: event for event in events}

@@ -2,8 +2,8 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, suppress
 from itertools import repeat
 
 import msgspec
@@ -14,19 +14,25 @@ import pyarrow.json
 from hooklake.compactor.arrow import arrow_schema
 from hooklake.compactor.prefetch import each_of, prefetch
 from hooklake.shared.columns import TIMESTAMP, VARCHAR
+from hooklake.shared.errors import Damaged
 from hooklake.shared.format.columns import PARQUET_COLUMNS, SEGMENT_COLUMNS
 from hooklake.shared.format.erasures import Erasures
 from hooklake.shared.format.layout import Layout
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decoded_size
+from hooklake.shared.format.segment import decoded_size, line_blocks
 from hooklake.shared.format.window import Window
 from hooklake.shared.store import Entry
+from hooklake.shared.threads import in_thread
 
 CHUNK_BYTES = 6 * 2**20
+MAX_CHUNK_BYTES = 16 * 2**20
 FETCH_BYTES = 16 * 2**20
 FETCHES_AT_ONCE = 16
+PARSE_ERRORS = ValueError, OSError, msgspec.DecodeError
 
 ROW_SCHEMA = arrow_schema(PARQUET_COLUMNS.items())
+# The values of a row that has not been compared with the other copies of its event.
+UNCOMPARED = {"content_hash": None, "duplicate": False, "differs": False}
 _LINE_SCHEMA = arrow_schema(SEGMENT_COLUMNS.items())
 _LINE_OPTIONS = pyarrow.json.ParseOptions(_LINE_SCHEMA, unexpected_field_behavior="ignore")
 _TIMES_AS_TEXT = arrow_schema(
@@ -51,7 +57,7 @@ def event_rows(lines: bytes | pa.Buffer) -> pa.Table:
             body["inline"] = body["inline"] and b64decode(body["inline"])
     lists = rows["headers"].combine_chunks()
     headers = pa.MapArray.from_arrays(lists.offsets, *lists.values.flatten(), mask=lists.is_null())
-    return with_columns(rows, headers=headers, body=bodies, overrides="")
+    return with_columns(rows, headers=headers, body=bodies, overrides="", **UNCOMPARED)
 
 
 def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
@@ -119,24 +125,31 @@ async def raw_rows(
         if chunk:
             yield chunk
 
-    def decode(chunk: dict[str, bytes]) -> list[pa.Table]:
-        try:
-            if not all(sizes := list(map(decoded_size, chunk.values()))):
-                raise pa.ArrowInvalid("a segment does not state its size")
-            rows = event_rows(pa.decompress(b"".join(chunk.values()), sum(sizes), "zstd"))
-        except (ValueError, OSError, msgspec.DecodeError):
-            if len(chunk) > 1:
-                return [rows for key in chunk for rows in decode({key: chunk[key]})]
-            unreadable.extend(chunk)
-            return []
-        return [with_columns(with_own_blobs(rows, log.layout), window_start=window)]
+    def in_blocks(chunk: dict[str, bytes]) -> Iterator[pa.Table]:
+        for key, segment in chunk.items():
+            try:
+                yield from map(event_rows, line_blocks(key, segment))
+            except (Damaged, *PARSE_ERRORS):
+                unreadable.append(key)
+
+    def at_once(chunk: dict[str, bytes]) -> pa.Table | None:
+        """None if the chunk is too large for that, or if some segment cannot be read."""
+        sizes = list(map(decoded_size, chunk.values()))
+        if all(sizes) and sum(sizes) <= MAX_CHUNK_BYTES:
+            with suppress(*PARSE_ERRORS):
+                return event_rows(pa.decompress(b"".join(chunk.values()), sum(sizes), "zstd"))
+        return None
+
+    async def decode(chunk: dict[str, bytes]) -> AsyncIterator[pa.Table]:
+        rows = await asyncio.to_thread(at_once, chunk)
+        return in_thread(in_blocks(chunk)) if rows is None else each_of([rows])
 
     least = FETCH_BYTES // FETCHES_AT_ONCE
     fetched = prefetch(
         fetch, each_of(segments), weight=lambda entry: max(entry.size, least), limit=FETCH_BYTES
     )
-    decoded = prefetch(lambda chunk: asyncio.to_thread(decode, chunk), chunks(), limit=3)
+    decoded = prefetch(decode, chunks(), limit=3)
     async with aclosing(fetched), aclosing(decoded):
         async for tables in decoded:
-            for rows in tables:
-                yield rows
+            async for rows in tables:
+                yield with_columns(with_own_blobs(rows, log.layout), window_start=window)

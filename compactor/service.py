@@ -32,6 +32,7 @@ LOOP_METRICS = [
 STATE_METRICS = [
     ("compacted_events", "events", "Events in Parquet"),
     ("compacted_duplicates", "duplicates", "Copies in Parquet that the view hides"),
+    ("differing_duplicates", "differing", "Hidden rows that differ from the row that is shown"),
     ("damaged_objects", "damaged_objects", "Objects that are known to need `repair`"),
     ("compacted_bytes", "size", "Size of the live Parquet files"),
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hooklake.compactor.content import with_content_hash
 from hooklake.compactor.parquet.file_sets import write_file_set
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns, with_fields, with_own_blobs
@@ -15,6 +16,7 @@ from hooklake.compactor.typed.scan import extract
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import DAY, Window
+from hooklake.shared.payload.reader import content_filter
 
 
 class Transaction:
@@ -29,14 +31,16 @@ class Transaction:
         self.added_rows = 0
         """The rows added less those removed. The log checks the files against this."""
         self._typed = base.snapshot.settings.typed
+        self._without_ignored = content_filter(log.source)
 
     async def stamp_new_rows(self, rows: pa.Table) -> pa.Table:
-        """Give rows that are stored for the first time their commit id and typed columns."""
+        """Give rows that are stored for the first time their commit id and derived columns."""
         self.added_rows += len(rows)
-        return await self.retyped(with_columns(rows, commit_id=self.base.next_id))
+        return await self.derived(with_columns(rows, commit_id=self.base.next_id))
 
-    async def retyped(self, rows: pa.Table) -> pa.Table:
-        """Take the typed columns from the payloads, and evolve the schema to hold them."""
+    async def derived(self, rows: pa.Table) -> pa.Table:
+        """Take the hash and the typed columns from the payloads, and evolve the schema."""
+        rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
         if not self._typed:
             return with_fields(rows, {}, 0)
         payloads, max_columns = rows["payload"].combine_chunks(), self.log.source.max_columns
@@ -49,8 +53,9 @@ class Transaction:
         """The stored rows, with the typed columns of the current schema."""
         async for rows in read_rows(self.log.store, file_sets):
             rows = with_own_blobs(rows, self.log.layout)
-            if "overrides" not in rows.column_names:  # Format 1 did not have this column.
-                rows = with_columns(rows, overrides=None)
+            if "overrides" not in rows.column_names:  # Format 1 did not have these columns.
+                rows = with_columns(rows, overrides=None, differs=False)
+                rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
             live = self.schema.live if self._typed else ()
             values = {name: rows[name] for name in rows.column_names}
             if missing := [field for field in live if field.stored not in values]:

@@ -21,7 +21,7 @@ from hooklake.shared.format.copies import Decoder, read_both
 from hooklake.shared.format.erasures import decode_erasures, read_erasures
 from hooklake.shared.format.layout import Kind
 from hooklake.shared.format.log import SourceLog, decode_manifest, decode_schema, decode_snapshot
-from hooklake.shared.format.segment import decode_segment
+from hooklake.shared.format.segment import event_blocks
 from hooklake.shared.format.snapshot import FORMAT, FileSet, State
 from hooklake.shared.format.window import BEGINNING, Window
 from hooklake.shared.store import Entry
@@ -162,7 +162,8 @@ async def unreadable_late_segments(log: SourceLog) -> list[str]:
     unreadable = []
     for key in await late_segments(log):
         try:
-            decode_segment(key, (await log.store.get(key)).body)
+            for _ in event_blocks(key, (await log.store.get(key)).body):
+                pass
         except Damaged:
             unreadable.append(key)
         except NotFound:  # The compactor has just stored its events.

@@ -77,8 +77,8 @@ class WindowCompactor:
                 # Segments that hold an erased event must not be kept.
                 if len(rows) < len(stored):
                     segments_from = window + MINUTE
-                duplicate = await asyncio.to_thread(seen.mark, rows)
-                yield await transaction.stamp_new_rows(with_columns(rows, duplicate=duplicate))
+                rows = await transaction.stamp_new_rows(rows)
+                yield with_columns(rows, **(await asyncio.to_thread(seen.mark, rows))._asdict())
             transaction.damage += [Damage(key, day_of(window)) for key in sorted(unreadable)]
 
         for window in filter(windows.get, windows):

@@ -7,26 +7,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, quote_plus, urlencode, urlsplit
 from uuid import uuid4
 
 from multidict import CIMultiDict
 
 from hooklake.receiver.sender import Sender
-from hooklake.receiver.sender.delivery import Delivery, lookup
+from hooklake.receiver.sender.delivery import Delivery, Reading, lookup
 from hooklake.receiver.sender.forms import FORM
 from hooklake.receiver.sender.messages import Request
 from hooklake.receiver.sender.schemes import Scheme, Signature, Token
 from hooklake.shared.config import Source
 from hooklake.shared.config.auth import PLACES
 from hooklake.shared.config.terms import Choice, Term, parse_choice, terms_of
-from hooklake.shared.errors import InputError
-from hooklake.shared.jsonpath import Pattern, parse_path
-from hooklake.shared.payload.document import Unreadable, checked
+from hooklake.shared.errors import InputError, Unreadable
+from hooklake.shared.event import TEST_EVENT_START
+from hooklake.shared.jsonpath import JsonPath, Pattern, parse_path
+from hooklake.shared.payload.document import checked, is_json
 from hooklake.shared.payload.reader import POSITION
 from hooklake.shared.payload.spans import find_spans, nest, put, splice
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")  # HTTP allows none of these in a header.
+# An editor may have put a byte order mark before the form, and a line break after it.
+_FORM = re.compile(rb'(?:\xef\xbb\xbf)?([^\s={["<][^\s=]*=[^\r\n]*)[\r\n]*')
 
 
 def sign(
@@ -57,7 +60,7 @@ def _scheme(sender: Sender, private_key: str | None) -> Scheme | None:
 
 def sample_body(source: Source) -> bytes:
     """A body with one made-up event, which has a value wherever the source looks for one."""
-    event = json.dumps({"message": "A test event from Hooklake", "nonce": uuid4().hex}).encode()
+    event = f'{TEST_EVENT_START}, "nonce": "{uuid4().hex}"}}'.encode()
     for choice, value in _made_up(source, time.time()):
         if term := next((term for term in choice if term.kind == "$" and term.path), None):
             event = put(event, term.path, json.dumps(value).encode())
@@ -99,6 +102,8 @@ class _RequestBuilder:
 
     def describe(self, now: float) -> None:
         """Add the headers that id, type, key and time read, unless they have their values."""
+        if "Content-Type" not in self.headers and (form := _FORM.fullmatch(self.body)):
+            self.body, self.headers["Content-Type"] = form[1], FORM
         self.headers.setdefault("Content-Type", "application/json")
         for term in terms_of(*map(parse_choice, self.source.id)):
             if term.kind == "header" and term.name in self.headers:
@@ -144,7 +149,7 @@ class _RequestBuilder:
         self._put(scheme.places, (auth.separator or "").join(items))
 
     def _delivery(self) -> Delivery:
-        return Delivery(self.request(), max(len(self.body), self.source.max_body_bytes))
+        return Delivery(self.request(), Reading(max(len(self.body), self.source.max_body_bytes)))
 
     def _find(self, choice: Choice) -> str | None:
         return lookup(choice)(self._delivery())
@@ -159,6 +164,8 @@ class _RequestBuilder:
         elif term.kind == "path":
             self.path_token = quote(value, safe="")
             self.url = url._replace(path=f"{url.path.rstrip('/')}/{self.path_token}").geturl()
+        elif self.headers["Content-Type"].startswith(FORM) and not is_json(self.body):
+            self._put_in_form(min((each.path for each in choice), key=len), value)
         else:
             try:
                 checked(self.body)
@@ -169,6 +176,13 @@ class _RequestBuilder:
                     raise InputError("this sender's proof goes inside a JSON object: send one")
                 event = put(self.body[start:end], term.path, json.dumps(value).encode())
                 self.body = splice(self.body, [(start, end)], event)
+
+    def _put_in_form(self, path: JsonPath, value: str) -> None:
+        name = quote_plus(str(path[0]) + "".join(f"[{step}]" for step in path[1:]))
+        others = [
+            each for each in self.body.split(b"&") if not each.startswith(f"{name}=".encode())
+        ]
+        self.body = b"&".join([*others, f"{name}={quote_plus(value)}".encode()])
 
 
 def _stamps(now: float) -> dict[str, str]:
@@ -181,10 +195,9 @@ def _stamps(now: float) -> dict[str, str]:
 
 def _made_up(source: Source, now: float) -> list[tuple[Choice, object]]:
     values: list[tuple[str | None, object]] = [
-        # The values are all text, so a typed column that a sample starts can hold any real one.
         *((part, "1") for part in source.key),
         *((part, "test") for part in source.type),
-        (source.time, _stamps(now)["iso"]),
         *((part, str(uuid4())) for part in source.id),
+        (source.time, _stamps(now)["iso"]),
     ]
     return [(parse_choice(part), value) for part, value in values if part]

@@ -4,17 +4,21 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple, Self
 
-from hooklake.receiver.stats import Outcome
+from hooklake.receiver.stats import Outcome, Summary
 from hooklake.receiver.token_bucket import TokenBucket
-from hooklake.shared.event import Event
+from hooklake.shared.event import Event, size_of
+from hooklake.shared.format.appender import Content
+from hooklake.shared.format.segment import encode_segment
 from hooklake.shared.tasks import Tasks
 
 BURST_SEGMENTS = 20
 # A batch this large is written at once, because a sender's whole connection pool may be waiting.
 FULL_REQUESTS = 160
 FULL_BYTES = 4 * 2**20
-EVENT_OVERHEAD_BYTES = 400
+# Each source may hold this share of the buffer even when others have filled it.
+RESERVED_SHARE = 1 / 128
 
 
 class Buffer:
@@ -25,13 +29,38 @@ class Buffer:
         self.held_bytes = 0
 
 
+class Packed(NamedTuple):
+    """The events of a request that fills a batch, encoded so that the event loop need not."""
+
+    contents: list[Content]
+    summary: Summary
+    size: int
+
+    @classmethod
+    def of(cls, events: list[Event]) -> Self:
+        # A blob's key depends on the window, so these events are encoded only when it is known.
+        large = [event for event in events if event.needs_blob]
+        rest = [event for event in events if not event.needs_blob]
+        segment = encode_segment(rest) if rest else b""
+        contents: list[Content] = [each for each in (segment, large) if each]
+        return cls(contents, Summary.of(events), len(segment) + size_of(large))
+
+
 @dataclass
 class Batch:
     done: asyncio.Future[Outcome]
-    timer: asyncio.Handle
     events: list[Event] = field(default_factory=list)
     requests: int = 0
     size: int = 0
+    packed: Packed | None = None
+
+    @property
+    def contents(self) -> list[Content]:
+        return self.packed.contents if self.packed else [self.events]
+
+    @property
+    def summary(self) -> Summary:
+        return self.packed.summary if self.packed else Summary.of(self.events)
 
 
 class Batcher:
@@ -44,31 +73,40 @@ class Batcher:
         self._bucket = TokenBucket(1 / max(interval.total_seconds(), 1e-6), BURST_SEGMENTS)
         self._loop = asyncio.get_running_loop()
         self._batch: Batch | None = None
+        self._timer: asyncio.Handle | None = None
         self._writes = Tasks()
 
-    def has_room(self) -> bool:
+    def has_room(self, size: int) -> bool:
         """One source may fill half of the buffer, so that it cannot shut out the others."""
-        limit = self._buffer.limit_bytes
-        return self._buffer.held_bytes < limit and self._held_bytes * 2 < limit
+        limit, own = self._buffer.limit_bytes, self._held_bytes
+        is_within_share = self._buffer.held_bytes < limit and own * 2 < limit
+        return is_within_share or own + size <= limit * RESERVED_SHARE
 
-    def add(self, events: list[Event]) -> asyncio.Future[Outcome]:
-        """The future is shared by the batch, and says whether its events are durable."""
+    def add(self, events: list[Event] | Packed) -> asyncio.Future[Outcome] | None:
+        """The future is shared by the batch, and says whether its events are durable.
+
+        Return None if there is no room for the events.
+        """
+        size = events.size if isinstance(events, Packed) else size_of(events)
+        if not self.has_room(size):
+            return None
+        self._hold(size)
+        if isinstance(events, Packed):
+            alone = Batch(self._loop.create_future(), requests=1, size=size, packed=events)
+            self._writes.start(self._finish(alone))
+            return alone.done
+
         if (batch := self._batch) is None:
-            timer = self._loop.call_later(self._bucket.wait(self._loop.time()), self._flush)
-            batch = self._batch = Batch(self._loop.create_future(), timer)
-        size = EVENT_OVERHEAD_BYTES * len(events)
-        for event in events:
-            size += len(event.payload or "") + (len(event.body.inline or b"") if event.body else 0)
+            batch = self._batch = Batch(self._loop.create_future())
+            self._flush_in(self._bucket.wait(self._loop.time()))
         batch.events += events
         batch.requests += 1
         batch.size += size
-        self._hold(size)
         if batch.size >= FULL_BYTES:
             self._flush()
         # Flush in the next turn of the loop, to include requests that have already arrived.
         elif batch.requests == FULL_REQUESTS:
-            batch.timer.cancel()
-            batch.timer = self._loop.call_soon(self._flush)
+            self._flush_in(0)
         return batch.done
 
     async def drain(self) -> None:
@@ -76,10 +114,14 @@ class Batcher:
         self._flush()
         await self._writes.wait()
 
+    def _flush_in(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, self._flush)
+
     def _flush(self) -> None:
         if batch := self._batch:
             self._batch = None
-            batch.timer.cancel()
             self._bucket.spend(self._loop.time())
             self._writes.start(self._finish(batch))
 

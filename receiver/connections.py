@@ -1,13 +1,16 @@
 """An HTTP server whose clients cannot make it hold more than a fixed number of bytes.
 
-A request cannot be authenticated until all of it has arrived. Until then its bytes count against
-one budget, and when that runs out, the request that has held the most for longest is dropped.
+A request cannot be authenticated until all of it has arrived and had its turn. Until then its bytes
+count against one budget. When that runs out, the one that has held most for longest is dropped.
 """
 
 import asyncio
 import logging
+import resource
 import time
-from collections.abc import Awaitable, Callable
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 from aiohttp import HttpVersion11, web
 from aiohttp.helpers import rfc822_formatted_time
@@ -15,11 +18,14 @@ from aiohttp.helpers import rfc822_formatted_time
 from hooklake.receiver.sender import TooLarge
 
 MAX_CONNECTIONS = 8192
+# The rest of the files that a process may open are for the store, Trino and the spool.
+SHARE_OF_OPEN_FILES = 0.75
 # Load balancers close an idle connection within an hour, and they should close first.
 IDLE_SECONDS = 3630
 STALL_SECONDS = 60
 # Firehose sends up to 50 KB of attributes in one header.
 MAX_HEADER_BYTES = 64 * 2**10
+CROWDED_OUT = "too many bodies are arriving at once"
 
 # aiohttp logs the text of a request that it cannot parse, and that may hold a credential.
 _SILENT = logging.Logger("aiohttp.server", logging.CRITICAL)
@@ -53,7 +59,10 @@ class BoundedServer(web.Server):
         self.limit_bytes = limit_bytes
         self.closing = False
         self.unread_bytes = 0
-        self.open: dict[ClientConnection, None] = {}
+        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.max_connections = min(MAX_CONNECTIONS, int(most_files * SHARE_OF_OPEN_FILES))
+        self.open = OrderedDict[ClientConnection, None]()
+        """The connections, in the order in which their latest requests began."""
 
     def __call__(self) -> "ClientConnection":
         return ClientConnection(self)
@@ -85,24 +94,29 @@ class ClientConnection(web.RequestHandler):
         self.answering = False
         self.server = server
         self._reading: web.BaseRequest | None = None
+        self._waiting: asyncio.Timeout | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         connections = self.server.open
         connections[self] = None
-        if len(connections) > MAX_CONNECTIONS:
-            idle = [each for each in connections if not each.answering]
-            min(idle, key=lambda each: each.since).drop()
+        if len(connections) > self.server.max_connections:
+            idlest = next(each for each in connections if not each.answering)
+            idlest.drop()
+            idlest.force_close()
+            del connections[idlest]
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self.release()
-        self.server.open.pop(self, None)
+        # A request that is waiting still holds its body, and is stored when its turn comes.
+        if not self._waiting:
+            self._forget()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if not self.unread_bytes:
-            self.since = time.monotonic()
         server = self.server
+        if not self.unread_bytes and self in server.open:
+            self.since = time.monotonic()
+            server.open.move_to_end(self)
         self.unread_bytes += len(data)
         server.unread_bytes += len(data)
         if server.unread_bytes > server.limit_bytes:
@@ -119,15 +133,34 @@ class ClientConnection(web.RequestHandler):
     def drop(self) -> None:
         self.release()
         if self._reading:
-            self._reading.content.set_exception(BodyDropped("too many bodies are arriving at once"))
+            self._reading.content.set_exception(BodyDropped(CROWDED_OUT))
             self._reading = None
-        else:
+        elif not self._waiting:
             self.force_close()
+        elif not self._waiting.expired():
+            self._waiting.reschedule(0)
+
+    @asynccontextmanager
+    async def droppable(self) -> AsyncIterator[None]:
+        """Wait in this block with the body still counted. If it is dropped, raise BodyDropped."""
+        try:
+            async with asyncio.timeout(None) as self._waiting:
+                yield
+        except TimeoutError:
+            raise BodyDropped(CROWDED_OUT) from None
+        finally:
+            self._waiting = None
+            if not self.transport:
+                self._forget()
+
+    def _forget(self) -> None:
+        self.release()
+        self.server.open.pop(self, None)
 
     async def read_body(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
         """Read a body that did not arrive whole with its headers."""
         if (request.content_length or 0) > limit_bytes:
-            raise TooLarge(limit_bytes)
+            raise TooLarge.over(limit_bytes)
         if request.headers.get("Expect", "").lower() == "100-continue" and self.transport:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         chunks, size, self._reading = [], 0, request
@@ -135,7 +168,7 @@ class ClientConnection(web.RequestHandler):
             while chunk := await asyncio.wait_for(request.content.readany(), STALL_SECONDS):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit_bytes:
-                    raise TooLarge(limit_bytes)
+                    raise TooLarge.over(limit_bytes)
             return b"".join(chunks)
         except TimeoutError:
             raise BodyDropped(f"the body stalled for {STALL_SECONDS} s") from None

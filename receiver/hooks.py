@@ -1,6 +1,5 @@
 """`/hooks/{source}`: from an HTTP request to its reply."""
 
-import asyncio
 import math
 import time
 
@@ -8,19 +7,17 @@ import structlog
 from aiohttp import web
 
 from hooklake.receiver.connections import PLAIN_OK, BodyDropped, ClientConnection
+from hooklake.receiver.fair_reader import FairReader
 from hooklake.receiver.intake import Intake
-from hooklake.receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated
+from hooklake.receiver.parsers import Parsed, Parsers
+from hooklake.receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated, Unsearchable
 from hooklake.receiver.stats import Outcome
 from hooklake.receiver.token_bucket import TokenBucket
 from hooklake.shared.config.model import ReceiverSettings
 
 RETRY_AFTER_SECONDS = 5
-# A larger body is read in a thread, so that other requests are not held up.
-LARGE_BYTES = 2 * 2**20
 FULL = "receiver.max_buffer is full"
 STATUS = {
-    Outcome.STORED: 200,
-    Outcome.SPOOLED: 200,
     Outcome.BAD_REQUEST: 400,
     Outcome.UNAUTHENTICATED: 401,
     Outcome.TOO_LARGE: 413,
@@ -34,11 +31,13 @@ logger = structlog.get_logger()
 class Hook:
     """One source's endpoint."""
 
-    def __init__(self, sender: Sender, intake: Intake, settings: ReceiverSettings) -> None:
+    def __init__(
+        self, sender: Sender, intake: Intake, parsers: Parsers, settings: ReceiverSettings
+    ) -> None:
         self.intake = intake
         self.max_body_bytes = int(sender.source.max_body_bytes)
         self._sender = sender
-        self._plain = sender.source.reply is None
+        self._reader = FairReader(sender, parsers)
         self._public_url = settings.public_url
         self._rate = None
         if sender.source.rate_limit:
@@ -58,16 +57,13 @@ class Hook:
                 request.body = http.content.read_nowait()
             else:
                 request.body = await connection.read_body(http, self.max_body_bytes)
-            if not batcher.has_room():
+            if not batcher.has_room(len(request.body)):
                 return self._refuse(request, Outcome.UNAVAILABLE, FULL)
-            if len(request.body) < LARGE_BYTES:
-                received = self._sender.receive(request, time.time())
-            else:
-                received = await asyncio.to_thread(self._sender.receive, request, time.time())
-                if not batcher.has_room():
-                    return self._refuse(request, Outcome.UNAVAILABLE, FULL)
+            received = await self._reader.read(request, connection)
         except Unauthenticated as refusal:
             return self._refuse(request, Outcome.UNAUTHENTICATED, str(refusal))
+        except Unsearchable as reason:
+            return self._refuse(request, Outcome.BAD_REQUEST, str(reason))
         except TooLarge as reason:
             return self._refuse_and_close(request, Outcome.TOO_LARGE, str(reason))
         except BodyDropped as reason:
@@ -85,15 +81,25 @@ class Hook:
         if self._rate and not self._rate.allows(now := time.monotonic()):
             wait = math.ceil(self._rate.wait(now))
             return self._refuse(request, Outcome.RATE_LIMITED, "over rate_limit", wait)
-        if not received:
+
+        if isinstance(received, Parsed):
+            request.body = b""
+            events, reply = received
+        else:
+            events, reply = received, self._sender.reply(request, 200)
+        if not events:
             self.intake.stats.count(Outcome.STORED)
-            return self._reply(request, Outcome.STORED)
-        connection.answering = True
-        outcome = await batcher.add(received)
-        connection.answering = False
-        if outcome is Outcome.STORED and self._plain and connection.stays_open(http):
+        elif not (durable := batcher.add(events)):
+            return self._refuse(request, Outcome.UNAVAILABLE, FULL)
+        else:
+            connection.answering = True
+            outcome = await durable
+            connection.answering = False
+            if outcome is Outcome.UNAVAILABLE:
+                return self._refusal(request, outcome)
+        if not reply and connection.stays_open(http):
             return PLAIN_OK
-        return self._reply(request, outcome)
+        return _response(reply or Reply(200))
 
     def _refuse_and_close(self, request: Request, outcome: Outcome, reason: str) -> web.Response:
         response = self._refuse(request, outcome, reason)
@@ -109,9 +115,9 @@ class Hook:
     ) -> web.Response:
         """The reason goes to the log, and not to the caller."""
         self.intake.refuse(outcome, reason)
-        return self._reply(request, outcome, retry_after)
+        return self._refusal(request, outcome, retry_after)
 
-    def _reply(
+    def _refusal(
         self, request: Request, outcome: Outcome, retry_after: int = RETRY_AFTER_SECONDS
     ) -> web.Response:
         status = STATUS[outcome]

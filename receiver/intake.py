@@ -11,9 +11,10 @@ from hooklake.receiver.registrar import Registrar
 from hooklake.receiver.spool import Destination, Spool
 from hooklake.receiver.stats import Outcome, SourceStats
 from hooklake.receiver.token_bucket import TokenBucket
-from hooklake.receiver.writer import SegmentWriter
+from hooklake.receiver.writer import SegmentWriter, StoreHealth
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import HooklakeError
+from hooklake.shared.format.appender import Content
 from hooklake.shared.format.log import SourceLog
 
 
@@ -25,17 +26,18 @@ class Intake:
         *,
         buffer: Buffer,
         spool: Spool,
+        health: StoreHealth,
         stats: SourceStats,
         clock: Callable[[], datetime],
     ) -> None:
         self._source = source = log.source
-        self._spool = spool
+        self._spool, self._health = spool, health
         self._logger = structlog.get_logger().bind(source=source.name)
         # Warnings are rate-limited, so that a flood of requests does not flood the log.
         self._log_bucket = TokenBucket(rate=1, burst=20)
         self.stats = stats
         self.registrar = Registrar(publisher, source.window, self._logger)
-        self.writer = SegmentWriter(log, self.registrar, clock)
+        self.writer = SegmentWriter(log, self.registrar, health, clock)
         self.destination = Destination(log, self.writer.write, clock)
         self.batcher = Batcher(self._write, buffer, source.flush_interval)
 
@@ -46,7 +48,7 @@ class Intake:
     async def _write(self, batch: Batch) -> Outcome:
         stats, started = self.stats, time.monotonic()
         try:
-            outcome = await self._make_durable(batch)
+            outcomes = [await self._make_durable(each, batch.size) for each in batch.contents]
         except HooklakeError as error:
             self.refuse(Outcome.UNAVAILABLE, str(error), batch.requests)
             return Outcome.UNAVAILABLE
@@ -54,22 +56,26 @@ class Intake:
             stats.writes += 1
             stats.write_seconds += time.monotonic() - started
 
+        outcome = Outcome.SPOOLED if Outcome.SPOOLED in outcomes else Outcome.STORED
         stats.count(outcome, batch.requests)
-        stats.count_events(len(batch.events), batch.events[-1].event_type)
-        if problems := [event.problem for event in batch.events if event.problem]:
-            stats.problems += len(problems)
-            stats.last_problem = problems[-1]
-            self._warn("stored with a problem", events=len(problems), problem=problems[-1])
+        stats.count_events(summary := batch.summary)
+        if summary.problems:
+            self._warn(
+                "stored with a problem", events=summary.problems, problem=summary.last_problem
+            )
         return outcome
 
-    async def _make_durable(self, batch: Batch) -> Outcome:
+    async def _make_durable(self, content: Content, size: int) -> Outcome:
+        # With a spool to fall back on, nothing is gained by keeping the sender waiting.
+        may_spool = self._source.on_outage == "spool"
+        waits_in_full = not may_spool and self._health.is_worth_waiting_for()
         try:
-            await self.writer.write(batch.events, batch.size)
+            await self.writer.write(content, size, waits_in_full=waits_in_full)
         except HooklakeError as error:
-            if self._source.on_outage != "spool":
+            if not may_spool:
                 raise
-            await self._spool.add(self._source.name, batch.events)
-            self._warn("spooled", events=len(batch.events), reason=str(error))
+            await self._spool.add(self._source.name, content)
+            self._warn("spooled", reason=str(error))
             return Outcome.SPOOLED
         return Outcome.STORED
 

@@ -13,9 +13,11 @@ from hooklake.receiver.batcher import Buffer
 from hooklake.receiver.connections import BoundedServer
 from hooklake.receiver.hooks import Hook, Hooks
 from hooklake.receiver.intake import Intake
+from hooklake.receiver.parsers import Parsers
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.spool import Destination, Spool
 from hooklake.receiver.stats import ReceiverStats, SourceStats, WorkerStats
+from hooklake.receiver.writer import StoreHealth
 from hooklake.shared.admin import listening, metric
 from hooklake.shared.config import Config
 from hooklake.shared.lake import Lake
@@ -44,7 +46,7 @@ class ReceiverService:
         self._started_at = time.time()
         self._buffer = Buffer(int(settings.max_buffer_bytes))
         self._spool = Spool(settings.spool, int(settings.max_spool_bytes))
-        self._hooks = Hooks()
+        self._health, self._parsers, self._hooks = StoreHealth(), Parsers(), Hooks()
         self._server = BoundedServer(self._hooks.handle, self._buffer.limit_bytes)
         self._tasks = Tasks()
         self._listening = False
@@ -73,11 +75,12 @@ class ReceiverService:
                     publisher,
                     buffer=self._buffer,
                     spool=self._spool,
+                    health=self._health,
                     stats=intake.stats if intake else SourceStats(),
                     clock=self._clock,
                 )
                 self._tasks.start(intake.registrar.run())
-            hooks[source.name] = Hook(sender, intake, config.receiver)
+            hooks[source.name] = Hook(sender, intake, self._parsers, config.receiver)
         self.lake, self._hooks.by_name = lake, hooks
         largest = max((hook.max_body_bytes for hook in hooks.values()), default=0)
         self._server.limit_bytes = max(self._buffer.limit_bytes, 2 * largest)
@@ -93,6 +96,8 @@ class ReceiverService:
         runner = web.ServerRunner(self._server, shutdown_timeout=DRAIN_SECONDS)
         try:
             await self._spool.measure()
+            if any(source.on_outage == "spool" for source in self.lake.sources()):
+                await self._spool.check()
             async with listening(
                 runner, settings.listen, "receiver.listen", shared=settings.workers > 1
             ):
@@ -106,6 +111,7 @@ class ReceiverService:
             )
         finally:
             await self._tasks.cancel()
+            await self._parsers.stop()
 
     async def start_draining(self) -> None:
         self._server.closing = True

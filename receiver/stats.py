@@ -3,16 +3,19 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import msgspec
+import structlog
 from msgspec import Struct, field
 from prometheus_client import Metric
 
 from hooklake.shared.admin import metric
 from hooklake.shared.disk import replacing
+from hooklake.shared.event import Event
 
 RECENT_REFUSALS = 10
 RECENT_MINUTES = 60
@@ -35,6 +38,21 @@ class Refusal(Struct, order=True):
     reason: str
 
 
+class Summary(NamedTuple):
+    """What the counters take from some events."""
+
+    events: int
+    last_type: str | None
+    problems: int
+    last_problem: str | None
+
+    @classmethod
+    def of(cls, events: Sequence[Event]) -> Self:
+        problems = [event.problem for event in events if event.problem]
+        last_problem = problems[-1] if problems else None
+        return cls(len(events), events[-1].event_type, len(problems), last_problem)
+
+
 class SourceStats(Struct):
     """One source's counters. Times are epoch seconds."""
 
@@ -53,11 +71,13 @@ class SourceStats(Struct):
     def count(self, outcome: Outcome, requests: int = 1) -> None:
         self.replies[outcome] = self.replies.get(outcome, 0) + requests
 
-    def count_events(self, events: int, last_type: str | None) -> None:
-        self.events += events
-        self.last_event_at, self.last_event_type = time.time(), last_type
+    def count_events(self, summary: Summary) -> None:
+        self.events += summary.events
+        self.problems += summary.problems
+        self.last_event_at, self.last_event_type = time.time(), summary.last_type
+        self.last_problem = summary.last_problem or self.last_problem
         minute = int(self.last_event_at // 60)
-        self.events_by_minute[minute] = self.events_by_minute.get(minute, 0) + events
+        self.events_by_minute[minute] = self.events_by_minute.get(minute, 0) + summary.events
         if len(self.events_by_minute) > RECENT_MINUTES:
             del self.events_by_minute[min(self.events_by_minute)]
 
@@ -136,13 +156,25 @@ class WorkerStats:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._can_post = True
 
     def post(self, stats: ReceiverStats) -> None:
-        with replacing(self._directory / f"{os.getpid()}.json") as file:
-            file.write_bytes(msgspec.json.encode(stats))
+        try:
+            with replacing(self._directory / f"{os.getpid()}.json") as file:
+                file.write_bytes(msgspec.json.encode(stats))
+            self._can_post = True
+        except OSError as error:
+            if self._can_post:
+                structlog.get_logger().warning(
+                    "each worker shows only its own counters",
+                    reason=f"cannot write to {self._directory}: {error.strerror}",
+                )
+            self._can_post = False
 
     def total(self, own: ReceiverStats) -> ReceiverStats:
         self.post(own)
+        if not self._can_post:
+            return own
         files = self._directory.glob("*.json")
         workers = [msgspec.json.decode(file.read_bytes(), type=ReceiverStats) for file in files]
         return ReceiverStats(

@@ -1,9 +1,16 @@
-"""Local files that are replaced in one step."""
+"""Local files: those that are replaced in one step, and scratch files."""
 
+import errno
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+from hooklake.shared.errors import ScratchFull
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
@@ -18,3 +25,18 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """A file with no name, so that not even a killed process leaves events in it."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise ScratchFull(
+            f"no room for scratch files in {tempfile.gettempdir()} ({error.strerror}): "
+            "free some, or set TMPDIR to a larger disk"
+        ) from None

@@ -24,6 +24,10 @@ class InputError(HooklakeError):
     """An argument or an input file must change."""
 
 
+class Unreadable(HooklakeError):
+    """A body cannot become events. Keep it whole, with this message as its `problem`."""
+
+
 class Unavailable(HooklakeError):
     """A server failed or did not answer. Try again; a write may have landed all the same."""
 
@@ -34,6 +38,10 @@ class StoreUnavailable(Unavailable):
 
 class EngineUnavailable(Unavailable):
     """Trino failed or did not answer."""
+
+
+class ScratchFull(HooklakeError):
+    """The temporary directory needs more room."""
 
 
 class NotFound(HooklakeError):

@@ -1,12 +1,20 @@
 """An event, as the receiver hands it to the store."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from sys import getsizeof
 
 import msgspec
 
 # The most that a payload may take. Trino fails on a line over 100 MB, and escaping a payload
 # into its line at most doubles it.
 MAX_PAYLOAD_BYTES = 32 * 2**20
+# A larger body is stored as a blob.
+MAX_INLINE_BYTES = 64 * 2**10
+# Every event that `hooklake send` makes up starts with this.
+TEST_EVENT_START = '{"message": "A test event from Hooklake"'
+EVENT_OVERHEAD_BYTES = 350
+HEADER_OVERHEAD_BYTES = 16
 
 
 class Body(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,3 +47,25 @@ class Event(msgspec.Struct, omit_defaults=True, kw_only=True, gc=False):
     body: Body | None = None
     problem: str | None = None
     line: int = -1  # The position in the segment, which is set when that is written.
+
+    @property
+    def needs_blob(self) -> bool:
+        return self.body is not None and len(self.body.inline or b"") > MAX_INLINE_BYTES
+
+
+def headers_size(headers: dict[str, str] | None) -> int:
+    """What the headers add to each line that holds them."""
+    if not headers:
+        return 0
+    return len(msgspec.json.encode(headers)) + HEADER_OVERHEAD_BYTES * len(headers)
+
+
+def size_of(events: Sequence[Event]) -> int:
+    """About how much memory the events of one request take. They share their headers."""
+    size = len(events) * (EVENT_OVERHEAD_BYTES + headers_size(events[0].headers)) if events else 0
+    for event in events:
+        size += getsizeof(event.payload) + len(event.event_id)
+        size += len(event.event_type or "") + len(event.key or "")
+        if event.body:
+            size += len(event.body.inline or b"")
+    return size

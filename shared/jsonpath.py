@@ -1,30 +1,42 @@
-"""Paths into a JSON document: `$.a.b`, `$["a b"]`, `$.a[0]`, and `$.a[*]` where many may match."""
+"""Paths into a JSON document: `$.a.b`, `$["a b"]` and `$.a[0]`.
+
+A pattern may name many values: `[*]` or `.*` is every member, and `..name` is a name at any depth.
+"""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from enum import Enum
 from types import EllipsisType
+
+
+class Descent(Enum):
+    ANY_DEPTH = ".."
+
+
+ANY_DEPTH = Descent.ANY_DEPTH
 
 Step = str | int
 JsonPath = tuple[Step, ...]
-# `...` stands for `[*]`: every element of a list.
-Pattern = tuple[Step | EllipsisType, ...]
+# `...` stands for `[*]` and `.*`. `ANY_DEPTH` is always followed by another step.
+PatternStep = Step | EllipsisType | Descent
+Pattern = tuple[PatternStep, ...]
 
 _STEP = re.compile(
     r"""\.(?P<name>[\w-]+)
     | \[(?P<index>[0-9]{1,9})]
     | \[(?P<quoted>"(?:[^"\\]|\\.)*")]
     | \['(?P<single>[^'\\]*)']
-    | \[\*]""",
+    | (?P<descent>\.(?=\.[\w*-]) | \.\.(?=\[))
+    | \[\*] | \.\*""",
     re.VERBOSE,
 )
 
 
 def parse_pattern(text: str) -> Pattern:
-    """The steps of a path that may hold `[*]`."""
     if not text.startswith("$"):
         raise ValueError(f"the path {text!r} must start with $, as in $.data.id")
-    steps: list[Step | EllipsisType] = []
+    steps: list[PatternStep] = []
     at = 1
     while at < len(text):
         try:
@@ -39,17 +51,38 @@ def parse_pattern(text: str) -> Pattern:
 
 def parse_path(text: str) -> JsonPath:
     """The steps of a path to one value."""
-    steps = parse_pattern(text)
-    if ... in steps:
-        raise ValueError(f"the path {text!r} must name one value: write a position in place of *")
-    return tuple(step for step in steps if step is not ...)
+    pattern = parse_pattern(text)
+    path = tuple(step for step in pattern if isinstance(step, Step))
+    if path != pattern:
+        raise ValueError(f"the path {text!r} must name one value, so it cannot hold * or ..")
+    return path
 
 
-def render_path(steps: Iterable[Step | EllipsisType]) -> str:
-    return "$" + "".join(map(_render_step, steps))
+def render_path(steps: Iterable[PatternStep]) -> str:
+    text = "$"
+    for step in map(_render_step, steps):
+        text += step.removeprefix(".") if text.endswith("..") else step
+    return text
 
 
-def _step_at(text: str, at: int) -> tuple[Step | EllipsisType, int]:
+def after_step(patterns: Iterable[Pattern], step: Step) -> Collection[Pattern]:
+    """What is left of the patterns one step down. `()` among them names the value there."""
+    left = set()
+    for pattern in patterns:
+        if pattern[0] is ANY_DEPTH:
+            left.add(pattern)
+            pattern = pattern[1:]
+        if pattern[0] == step or pattern[0] is ...:
+            left.add(pattern[1:])
+    return left
+
+
+def covers(patterns: Collection[Pattern], path: JsonPath) -> bool:
+    """Whether a pattern names the value at the path, or one that contains it."""
+    return () in patterns or (bool(path) and covers(after_step(patterns, path[0]), path[1:]))
+
+
+def _step_at(text: str, at: int) -> tuple[PatternStep, int]:
     match = _STEP.match(text, at)
     if not match:
         raise ValueError
@@ -57,12 +90,16 @@ def _step_at(text: str, at: int) -> tuple[Step | EllipsisType, int]:
         return int(match["index"]), match.end()
     if match["quoted"]:
         return json.loads(match["quoted"]), match.end()
+    if match["descent"]:
+        return ANY_DEPTH, match.end()
     return (match[match.lastgroup] if match.lastgroup else ...), match.end()
 
 
-def _render_step(step: Step | EllipsisType) -> str:
+def _render_step(step: PatternStep) -> str:
     if step is ...:
         return "[*]"
+    if step is ANY_DEPTH:
+        return ".."
     if isinstance(step, int):
         return f"[{step}]"
     if re.fullmatch(r"[A-Za-z_]\w*", step, re.ASCII):

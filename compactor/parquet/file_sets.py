@@ -14,7 +14,7 @@ from hooklake.shared.store import Store
 
 # Statistics on the bulky columns would copy whole values, and unique values need no dictionary.
 BULKY = {"payload", "headers", "body"}
-UNIQUE = {"event_id", "received_at", "event_time", "payload"}
+UNIQUE = {"event_id", "received_at", "event_time", "payload", "content_hash"}
 
 
 async def write_file_set(
@@ -51,10 +51,11 @@ class _EventWriter(ParquetWriter):
             write_page_checksum=True,
             store_schema=False,
         )
-        self._duplicates = self._fields = 0
+        self._duplicates = self._differing = self._fields = 0
 
     def add(self, rows: pa.Table) -> None:
         self._duplicates += pc.sum(rows["duplicate"]).as_py()
+        self._differing += pc.sum(rows["differs"]).as_py()
         self._fields = self._fields or rows["fields"][0].as_py()
         super().add(rows)
 
@@ -64,4 +65,6 @@ class _EventWriter(ParquetWriter):
         self._sha256 = hashlib.file_digest(self.file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def entry(self, key: str) -> DataFile:
-        return DataFile(key, self.size, self._sha256, self.rows, self._duplicates, self._fields)
+        return DataFile(
+            key, self.size, self._sha256, self.rows, self._duplicates, self._fields, self._differing
+        )

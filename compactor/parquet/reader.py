@@ -1,4 +1,4 @@
-"""Reads chosen columns of stored Parquet, fetching only their bytes, a row group at a time."""
+"""Reads chosen columns of stored Parquet, fetching only their bytes, in bounded memory."""
 
 import asyncio
 import hashlib
@@ -12,8 +12,10 @@ from hooklake.compactor.store_file import StoreFile, read_in_pieces
 from hooklake.shared.errors import NotFound, as_damaged
 from hooklake.shared.format.snapshot import FileSet
 from hooklake.shared.store import Entry, Store
+from hooklake.shared.threads import in_thread
 
 SMALL_FILE_BYTES = 128 * 2**10  # A file this small is fetched whole, in one request.
+WHOLE_ROWS_AT_ONCE = 8192
 READ_ERRORS = NotFound, OSError, pa.ArrowInvalid
 
 
@@ -22,7 +24,7 @@ async def read_rows(
 ) -> AsyncIterator[pa.Table]:
     for file in (file for file_set in file_sets for file in file_set.files):
         reader = await ParquetReader.open(store, Entry(file.key, file.size))
-        async for rows in reader.row_groups(columns):
+        async for rows in reader.rows(columns):
             yield rows
 
 
@@ -44,12 +46,14 @@ class ParquetReader:
             )
         return cls(url, file)
 
-    async def row_groups(self, columns: list[str] | None) -> AsyncIterator[pa.Table]:
+    async def rows(self, columns: list[str] | None) -> AsyncIterator[pa.Table]:
         with as_damaged(self._url, *READ_ERRORS):
             for group in range(self.file.num_row_groups):
-                yield await asyncio.to_thread(
-                    self.file.read_row_group, group, columns, use_threads=False
-                )
+                # Headers take little room in a file, since they repeat, and much more once read.
+                size = WHOLE_ROWS_AT_ONCE if columns is None else self.file.metadata.num_rows
+                batches = self.file.iter_batches(size, [group], columns, use_threads=False)
+                async for batch in in_thread(batches):
+                    yield pa.Table.from_batches([batch])
 
 
 async def checksum(store: Store, file: Entry) -> str:

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, aclosing
-from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hooklake.compactor.prefetch import prefetch
+from hooklake.shared.disk import scratch_file
 from hooklake.shared.store import Store
 
 ROW_GROUP_BYTES = 32 * 2**20
@@ -68,10 +68,7 @@ async def upload_parquet(
     chunks: AsyncIterable[pa.Table],
     new_writer: Callable[[IO[bytes], pa.Schema], Writer],
 ) -> dict[str, Writer]:
-    """Write `0.parquet` and onwards. A file ends when it is full or when the columns change.
-
-    The scratch files have no names, so that not even a killed process leaves events in them.
-    """
+    """Write `0.parquet` and onwards. A file ends when it is full or when the columns change."""
 
     async def filled() -> AsyncIterator[tuple[int, Writer, bool]]:
         writer, number = None, 0
@@ -80,7 +77,7 @@ async def upload_parquet(
                 yield number, writer, False
                 writer, number = None, number + 1
             if not writer:
-                file = scratch.enter_context(TemporaryFile())  # noqa: SIM115
+                file = scratch.enter_context(scratch_file())
                 writer = new_writer(file, rows.schema)
                 scratch.callback(writer.close)
             await asyncio.to_thread(writer.add, rows)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hooklake.compactor.duplicates import SeenIds
+from hooklake.compactor.duplicates import MARK_COLUMNS, Marks, SeenIds
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns
 from hooklake.compactor.transaction import Transaction
@@ -62,26 +62,27 @@ class Rewrite(Transaction):
     async def _mark_again(self, day: datetime, file_sets: Sequence[FileSet]) -> None:
         """Read only the ids of a day that is not edited, and rewrite it only if a mark changes."""
         marks, changed = [], False
-        columns = ["event_id", "window_start", "duplicate"]
-        async for rows in read_rows(self.log.store, file_sets, columns):
+        async for rows in read_rows(self.log.store, file_sets, [*MARK_COLUMNS, "duplicate"]):
             marks.append(await asyncio.to_thread(self._marks, rows))
-            changed |= marks[-1] != rows["duplicate"].combine_chunks()
+            changed |= marks[-1].duplicate != rows["duplicate"].combine_chunks()
+        differing = sum(file.differing for file_set in file_sets for file in file_set.files)
+        changed |= differing != sum(each.differs.true_count for each in marks)
 
         async def marked() -> AsyncIterator[pa.Table]:
-            left = pa.chunked_array(marks)
+            left = pa.concat_tables(pa.table(each._asdict()) for each in marks)
             async for rows in self.stored(file_sets):
-                yield self._with_marks(rows, left[: len(rows)])
+                yield self._with_marks(rows, Marks(*left[: len(rows)].columns))
                 left = left[len(rows) :]
 
         if changed:
             await self.replace_day(day, marked())
 
-    def _marks(self, rows: pa.Table) -> pa.BooleanArray:
+    def _marks(self, rows: pa.Table) -> Marks:
         was_hidden = rows["duplicate"].to_numpy()
         return self._seen.mark(rows, np.where(was_hidden, self._longest, self._lookback))
 
-    def _with_marks(self, rows: pa.Table, duplicate: pa.Array) -> pa.Table:
+    def _with_marks(self, rows: pa.Table, marks: Marks) -> pa.Table:
         # A row that comes into view is new to an incremental reader.
-        changed = pc.not_equal(duplicate, rows["duplicate"])
+        changed = pc.not_equal(marks.duplicate, rows["duplicate"])
         commit_id = pc.if_else(changed, self.base.next_id, rows["commit_id"])
-        return with_columns(rows, duplicate=duplicate, commit_id=commit_id)
+        return with_columns(rows, commit_id=commit_id, **marks._asdict())

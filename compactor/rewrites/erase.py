@@ -86,7 +86,7 @@ def _matches(rows: pa.Table, events: Collection[Identity]) -> pa.BooleanArray:
 def _paths_in(payloads: pa.ChunkedArray, paths: set[JsonPath]) -> set[JsonPath]:
     """Those of the paths at which some payload has a value."""
     left = set(paths)
-    for documents in slices(payloads):
+    for documents in slices(payloads, paths):
         if not (left := {path for path in left if not documents.at(path).filled}):
             break
     return paths - left

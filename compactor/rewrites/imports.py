@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import pyarrow as pa
@@ -22,6 +21,7 @@ from hooklake.compactor.rows import CHUNK_BYTES, event_rows, with_columns, witho
 from hooklake.compactor.source import SourceCompactor
 from hooklake.compactor.windows import WindowCompactor
 from hooklake.shared.config import Source, parse_config
+from hooklake.shared.disk import scratch_file
 from hooklake.shared.errors import InputError
 from hooklake.shared.event import MAX_PAYLOAD_BYTES, Event
 from hooklake.shared.format.erasures import read_erasures
@@ -43,7 +43,7 @@ async def import_files(
         raise InputError(
             f"{source.name} does not say when an event happened: set `time`, or pass --time"
         )
-    with TemporaryFile() as scratch:
+    with scratch_file() as scratch:
         # Every line is read before anything is written, so a bad one stops the whole import.
         days = Days(scratch, source, now=await compactor.log.store.now())
         with progress("Reading", sum(path.stat().st_size for path in paths)) as advance:
@@ -89,11 +89,11 @@ async def _import(
         async for rows in rewrite.stored(stored):
             yield rows
         for chunk in days.rows_of(day):
-            rows = await without_erased(erasures, chunk.filter(pc.invert(seen.mark(chunk))))
-            advance(len(chunk))
-            yield await rewrite.stamp_new_rows(
-                with_columns(rows, duplicate=False, overrides=read_with)
+            rows = await without_erased(
+                erasures, chunk.filter(pc.invert(seen.mark(chunk).duplicate))
             )
+            advance(len(chunk))
+            yield await rewrite.stamp_new_rows(with_columns(rows, overrides=read_with))
 
     with progress("Writing", days.events) as advance:
         await rewrite.edit(days.chunks.keys(), with_imported)

@@ -21,7 +21,7 @@ from hooklake.shared.format.blob import read_body, write_blob
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX, EventReader
-from hooklake.shared.payload.redaction import Redactor
+from hooklake.shared.payload.redaction import BodyRedactor
 
 DERIVED = ["event_id", "event_type", "key", "event_time", "problem"]
 
@@ -34,7 +34,7 @@ async def rebuild(
     """All days change in one commit, so a rebuild that is killed has changed nothing."""
     rewrite = Rewrite(log, state, todays_horizon=True)
     chosen = [file_set for file_set in state.file_sets if file_set.first_window >= since]
-    redactor = Redactor(log.source.redacted) if redact and log.source.redacted else None
+    redactor = BodyRedactor(log.source.redacted) if redact and log.source.redacted else None
     written = [*DERIVED, "commit_id", *(["payload", "body"] if redactor else [])]
     readers: dict[str | None, _Rereader] = {}
 
@@ -44,10 +44,10 @@ async def rebuild(
             readers[overrides] = _Rereader(source, redact=redact)
         return row | readers[overrides].read(row)
 
-    async def scrubbed(row: Record, redactor: Redactor) -> Record:
+    async def with_redacted_body(row: Record, redactor: BodyRedactor) -> Record:
         body = Body(**row["body"])
         content = await read_body(log, body)
-        if (clean := await asyncio.to_thread(redactor.scrub, content)) == content:
+        if (clean := await asyncio.to_thread(redactor.redact, content)) == content:
             return row
         if not body.uri:
             return row | {"body": row["body"] | {"inline": clean}}
@@ -58,13 +58,14 @@ async def rebuild(
         async for rows in rewrite.stored(file_sets):
             old = rows.select(ROW_SCHEMA.names).to_pylist()
             new = [
-                await scrubbed(row, redactor) if redactor and row["body"] else row for row in old
+                await with_redacted_body(row, redactor) if redactor and row["body"] else row
+                for row in old
             ]
             new = await asyncio.to_thread(list, map(reread, new))
             for was, now in zip(old, new, strict=True):
                 now["commit_id"] = was["commit_id"] if was == now else state.next_id
             rows = with_columns(rows, **{name: [row[name] for row in new] for name in written})
-            yield await rewrite.retyped(rows) if redactor else rows
+            yield await rewrite.derived(rows)
             advance(len(rows))
 
     with progress("Rebuilding", sum(file_set.rows for file_set in chosen)) as advance:
@@ -122,7 +123,7 @@ def _read(reader: EventReader, row: Record) -> Event:
 
 
 def _content(row: Record) -> bytes:
-    if body := row["body"]:
+    if row["payload"] is None and (body := row["body"]):
         return bytes(body["inline"] or (body["checksum"] or "").encode())
     return str(row["payload"] or "").encode()
 

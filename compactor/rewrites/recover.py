@@ -159,7 +159,7 @@ async def _examine(log: SourceLog, directory: str, entries: list[Entry]) -> _Can
         try:
             reader = await ParquetReader.open(log.store, entry)
             columns = ["window_start", "received_at", "duplicate", "fields"]
-            async for chunk in reader.row_groups(columns):
+            async for chunk in reader.rows(columns):
                 rows, fields = rows + len(chunk), chunk["fields"][0].as_py()
                 duplicates += pc.sum(chunk["duplicate"]).as_py()
                 windows += extremes(chunk["window_start"])

@@ -129,7 +129,7 @@ class Restore:
             rewrite.added_rows += sum(each.rows for each in sources or ()) - file_set.rows
             if sources is None:
                 async for rows in self._segment_rows(file_set):
-                    yield await rewrite.stamp_new_rows(with_columns(rows, duplicate=False))
+                    yield await rewrite.stamp_new_rows(rows)
             else:
                 async for rows in rewrite.stored(sources):
                     yield self._without_lost_blobs(rows) if self._lost_blobs else rows

@@ -10,20 +10,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hooklake.compactor.arrow import to_arrow
-from hooklake.compactor.typed.decode import NumberText, scalar_text
+from hooklake.compactor.typed.decode import NumberText, Unparsed, scalar_text
 from hooklake.compactor.typed.documents import Values
 from hooklake.compactor.typed.jsontext import json_texts
+from hooklake.shared.payload.times import parse_time
 from hooklake.shared.type_parser import parse_type
 from hooklake.shared.typed import patterns
 from hooklake.shared.typed.schema import Field
 
+CONTAINERS = dict, list, Unparsed
 STRINGS = pa.list_(pa.string())
 INTEGERS = pa.list_(pa.int64())
+EPOCH_SECONDS = r"\A[0-9]{10}\z"
+RFC_3339 = (
+    rf"\A{patterns.DATE}T([01][0-9]|2[0-3])(:[0-5][0-9]){{2}}(\.[0-9]{{1,6}})?"
+    r"(Z|[+-](0[0-9]|1[0-3]):[0-5][0-9])\z"
+)
 
 
 def array_of(field: Field, values: Values) -> pa.Array:
     """Null where the payload has no value, or one that does not fit."""
-    fitting = _parsed(values, field.declared) if field.parses else READERS[field.declared](values)
+    if field.parses:
+        fitting = _parsed(values, field.declared)
+    else:
+        is_array = field.declared.startswith("array")
+        fitting = READERS[field.declared](values.with_flat_lists() if is_array else values)
     if field.sibling_of is None:
         return fitting
     if len(fitting) - fitting.null_count == values.filled:
@@ -32,7 +43,7 @@ def array_of(field: Field, values: Values) -> pa.Array:
     mismatches = [
         item if odd else None for item, odd in zip(values.items, is_mismatch, strict=True)
     ]
-    containers = [item if type(item) in (dict, list) else None for item in mismatches]
+    containers = [item if type(item) in CONTAINERS else None for item in mismatches]
     return pc.coalesce(_texts(Values(mismatches)), json_texts(containers))
 
 
@@ -101,25 +112,30 @@ def _parsed(values: Values, declared: str) -> pa.Array:
         return _integers(values)
     if declared == "timestamp(6)":
         return _timestamps(_texts(values))
-    type_, texts = parse_type(declared), _texts(values)
-    fits = pc.match_substring_regex(texts, patterns.pattern_for(type_))
+    type_ = parse_type(declared)
+    texts = _matching(_texts(values), patterns.pattern_for(type_))
     # Arrow counts trailing zeros against the precision.
     if declared.startswith("decimal"):
         texts = pc.replace_substring_regex(texts, r"(\.[0-9]*[1-9])0+\z|\.0+\z", r"\1")
-    return _try_cast(pc.if_else(fits, texts, None), to_arrow(type_))
+    return _try_cast(texts, to_arrow(type_))
 
 
 def _timestamps(texts: pa.Array) -> pa.Array:
-    padded = pc.binary_join_element_wise(patterns.EPOCH_PADDING, texts, "")
-    digits = pc.struct_field(pc.extract_regex(padded, patterns.EPOCH), "digits")
-    digits = pc.ascii_rpad(pc.replace_substring(digits, ".", ""), 16, "0")
-    moments = pc.utf8_slice_codeunits(digits, 0, 16).cast(pa.int64())
+    """Arrow casts the two commonest spellings, and `parse_time` reads the rest."""
+    seconds = _matching(texts, EPOCH_SECONDS).cast(pa.int64()).cast(pa.timestamp("s"))
+    moments = seconds.cast(pa.timestamp("us"))
     if moments.null_count > texts.null_count:
-        zoned = pc.binary_join_element_wise(texts, "Z", "")
-        iso = pc.replace_substring_regex(zoned, patterns.ISO_TIME, r"\1 \2\3\4")
-        parsed = _try_cast(pc.if_else(pc.equal(iso, " "), None, iso), pa.timestamp("us", "UTC"))
-        moments = pc.coalesce(moments, parsed.cast(pa.int64()))
-    return moments.cast(pa.timestamp("us"))
+        zoned = _try_cast(_matching(texts, RFC_3339), pa.timestamp("us", "UTC"))
+        moments = pc.coalesce(moments, zoned.cast(moments.type))
+    if moments.null_count > texts.null_count:
+        left = pc.if_else(moments.is_null(), texts, None).to_pylist()
+        parsed = [parse_time(text) if text else None for text in left]
+        moments = pc.coalesce(moments, pa.array(parsed, moments.type))
+    return moments
+
+
+def _matching(texts: pa.Array, pattern: str) -> pa.Array:
+    return pc.if_else(pc.match_substring_regex(texts, pattern), texts, None)
 
 
 def _try_cast(texts: pa.Array, to: pa.DataType) -> pa.Array:

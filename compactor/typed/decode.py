@@ -5,7 +5,7 @@ other use for and that costs no Python call to make.
 """
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,12 @@ MAX_INTEGER_DIGITS = 4000
 
 decode_fast = msgspec.json.Decoder(float_hook=str.encode).decode
 """Keeps only the last value of a repeated key, and refuses lone surrogates."""
+
+
+class Unparsed(NamedTuple):
+    """The text of an object or a list that may be too large to decode."""
+
+    text: memoryview
 
 
 class RepeatedKey(str):

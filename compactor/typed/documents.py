@@ -1,7 +1,8 @@
 """Payloads as columns of Python values, found at each path the way Trino finds them."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain, pairwise, repeat
 from typing import Any
@@ -11,28 +12,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hooklake.compactor.typed.decode import EXACT_DECODER, decode_fast
-from hooklake.shared.jsonpath import JsonPath
+from hooklake.compactor.typed.decode import EXACT_DECODER, Unparsed, decode_fast
+from hooklake.shared.jsonpath import JsonPath, Step
+from hooklake.shared.payload.spans import STRING, Cursor
 
 # Payloads are decoded this many bytes at a time, so that the objects fit the CPU's cache.
 SLICE_BYTES = 2**18
+# Each payload of a slice also takes a place in the list of values of each field.
+ROW_BYTES = 64
+# A payload with more commas and opening brackets than this is dense. Decoded, it could take over
+# 150 MB, so only the values that have a column are taken from its text.
+DENSE_MARKS = 500_000
 # Trino treats a path's step of this form both as an object's key and as a list's index.
 INDEX = re.compile(r"\+?\d+|-0+")
 ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+FLAT_LIST = re.compile(rb"\[(?:%b|[-0-9\s,nul]++)*+\]" % STRING)
 NOTHING: dict[str, Any] = {}
 
 
 class Values:
     """What each payload holds at one path: None where it has nothing."""
 
-    def __init__(self, items: list[Any]) -> None:
+    def __init__(self, items: list[Any], children: dict[str, "Values"] | None = None) -> None:
         self.items = items
         self.kinds = set(map(type, items))
         self.filled = len(items)
         if type(None) in self.kinds:
             self.kinds.remove(type(None))
             self.filled -= items.count(None)
-        self._children: dict[str, Values] = {}
+        self._children = children or {}
 
     @cached_property
     def objects(self) -> list[dict[str, Any]]:
@@ -45,6 +53,12 @@ class Values:
     def elements(self) -> "Values":
         """The elements of all the items that are lists."""
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
+
+    def with_flat_lists(self) -> "Values":
+        """The same, but with an unparsed list decoded if it holds only strings and integers."""
+        if Unparsed in self.kinds and FLAT_LIST.fullmatch(text := self.items[0].text):
+            return Values(_decode([bytes(text)]))
+        return self
 
     def at(self, path: JsonPath) -> "Values":
         values = self
@@ -65,32 +79,64 @@ class Values:
         return self._children[key]
 
 
-def slices(payloads: pa.Array | pa.ChunkedArray) -> Iterator[Values]:
-    """Decode the payloads, a slice at a time."""
+def slices(payloads: pa.Array | pa.ChunkedArray, paths: Collection[JsonPath]) -> Iterator[Values]:
+    """Decode the payloads, a slice at a time. A dense one has values only at the paths."""
     if not len(payloads):
         return
     texts = payloads.cast(pa.large_binary()).fill_null(b"null")
-    ends = np.cumsum(pc.binary_length(texts).to_numpy())
+    ends = np.cumsum(pc.binary_length(texts).to_numpy() + ROW_BYTES)
     cuts = np.flatnonzero(np.diff(ends // SLICE_BYTES)) + 1
     for start, stop in pairwise([0, *cuts, len(texts)]):
-        yield Values(_decode(texts[start:stop].to_pylist()))
+        some = texts[start:stop].to_pylist()
+        # A payload that is longer than a slice starts one, so no other can be dense.
+        if len(some[0]) > DENSE_MARKS and sum(map(some[0].count, b",[{")) > DENSE_MARKS:
+            yield _outline(Cursor(some.pop(0)), paths)
+        if some:
+            yield Values(_decode(some))
+
+
+def _outline(cursor: Cursor, paths: Collection[JsonPath]) -> Values:
+    """The value at the cursor and those at the paths below it, with containers left unparsed."""
+    if not cursor.is_at_container:
+        return Values(_decode([cursor.text[slice(*cursor.skip())]]))
+    start, wanted = cursor.at, defaultdict[Step, list[JsonPath]](list)
+    for path in filter(None, paths):
+        if cursor.text[start] in b"{":
+            wanted[str(path[0])].append(path)
+        elif INDEX.fullmatch(str(path[0])):
+            wanted[int(path[0])].append(path)
+    children: dict[str, Values] = {}
+    for step in cursor.members():
+        if below := wanted.pop(step, None):
+            child = _outline(cursor, [path[1:] for path in below])
+            children |= {str(path[0]): child for path in below}
+        elif wanted:
+            cursor.skip()
+        else:
+            cursor.leave()
+            break
+    return Values([Unparsed(memoryview(cursor.text)[start : cursor.at])], children)
 
 
 def _decode(texts: list[bytes]) -> list[Any]:
     """Use the fast decoder unless it loses something. Then bisect to find those payloads."""
-    try:
-        documents = list(map(decode_fast, texts))
-        # A repeated key that was dropped takes its colon with it.
-        sent = b"".join(texts)
-        escaped = len(ESCAPED_COLON.findall(sent))
-        if _colons(msgspec.json.encode(documents)) == _colons(sent) + escaped:
-            return documents
-    except (ValueError, RecursionError):
-        pass
+    if (documents := _decode_fast(texts)) is not None:
+        return documents
     if len(texts) <= 8:
         return list(map(_decode_exactly, texts))
     size = len(texts) // 8 + 1
     return [found for at in range(0, len(texts), size) for found in _decode(texts[at : at + size])]
+
+
+def _decode_fast(texts: list[bytes]) -> list[Any] | None:
+    try:
+        documents = list(map(decode_fast, texts))
+        kept = _colons(msgspec.json.encode(documents))
+    except (ValueError, RecursionError):
+        return None
+    # A repeated key that was dropped takes its colon with it.
+    sent = b"".join(texts)
+    return documents if kept == _colons(sent) + len(ESCAPED_COLON.findall(sent)) else None
 
 
 def _decode_exactly(text: bytes) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import pyarrow as pa
@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from hooklake.compactor.typed.decode import NumberText
 from hooklake.compactor.typed.documents import INDEX
-from hooklake.compactor.typed.scan import ScannedColumn, scan
+from hooklake.compactor.typed.scan import ScannedColumn, extract, scan
 from hooklake.compactor.typed.survey import Candidate, Survey
 from hooklake.shared.config.pins import Pin
+from hooklake.shared.event import TEST_EVENT_START
 from hooklake.shared.format.columns import RESERVED
 from hooklake.shared.jsonpath import JsonPath, parse_path
 from hooklake.shared.typed.patterns import DOUBLE_INTEGER_BOUND
@@ -29,16 +30,21 @@ def apply_pins(schema: Schema, pins: Mapping[str, Pin], *, unseen_rows: bool = F
     if unseen_rows:
         builder.mark_all_for_backfill()
     builder.pin(pins)
+    builder.rename_clashes()
     return builder.build()
 
 
 def evolve_schema(
     schema: Schema, max_columns: int, payloads: pa.Array
 ) -> tuple[Schema, dict[str, pa.Array]]:
-    """Evolve the schema to hold the payloads, and give its live fields' values by stored name.
+    """Evolve the schema to hold the payloads, and give its live fields' values by stored name."""
+    is_test = pc.starts_with(payloads, TEST_EVENT_START)
+    if pc.any(is_test).as_py():
+        # The values of a test event are made up, so they decide no column.
+        real = payloads.filter(pc.invert(is_test))
+        evolved, _ = evolve_schema(schema, max_columns, real)
+        return replace(evolved, has_rows=True), extract(evolved.live, payloads)
 
-    An unchanged schema comes back as the same object.
-    """
     builder = SchemaBuilder(schema)
     room = max_columns - sum(_is_inferred(field) for field in builder.live)
     survey = Survey(field.path for field in builder.live if _covers_its_path(field))
@@ -61,7 +67,7 @@ def evolve_schema(
     builder.has_rows |= len(payloads) > 0
     evolved = builder.build()
     arrays = {field.stored: readings[field.id].array for field in evolved.live}
-    return schema if evolved == schema else evolved, arrays
+    return evolved, arrays
 
 
 class SchemaBuilder:
@@ -104,6 +110,14 @@ class SchemaBuilder:
                     self.pass_over([field.path])
         for name, (path, declared) in wanted.items():
             self._add(name, path, declared, backfill=self.has_rows, pinned=True)
+
+    def rename_clashes(self) -> None:
+        """Of names that Trino takes for one, a pin's stays, and else the oldest."""
+        taken = set(RESERVED)
+        for field in sorted(self.live, key=lambda each: not each.pinned):
+            if _folded(name := field.name) in taken:
+                self._change(field, name=(name := self._free_name(name, field.path)))
+            taken.add(_folded(name))
 
     def admit(self, candidates: list[Candidate], room: int) -> None:
         """Add the best-filled candidates, and of equals the shallowest."""
@@ -156,7 +170,7 @@ class SchemaBuilder:
         for retiring in filter(None, (field, self._sibling(field))):
             self._change(retiring, retired=True)
 
-    def _change(self, field: Field, **changes: bool) -> None:
+    def _change(self, field: Field, **changes: bool | str) -> None:
         self.fields[field.id] = replace(self.fields[field.id], **changes)
 
     def _was_passed_over(self, path: JsonPath) -> bool:
@@ -164,10 +178,17 @@ class SchemaBuilder:
 
     def _free_name(self, name: str, path: JsonPath, claimed: Iterable[str] = ()) -> str:
         """A retired name returns only for the same path, so no query changes its meaning."""
-        taken = {old.name for old in self.fields.values() if not old.retired or old.path != path}
-        taken.update(RESERVED, claimed)
+        used = (old.name for old in self.fields.values() if not old.retired or old.path != path)
+        taken = set(map(_folded, [*used, *RESERVED, *claimed]))
         numbered = (f"{name}_{number}" for number in count(2))
-        return name if name not in taken else next(one for one in numbered if one not in taken)
+        return next(one for one in chain([name], numbered) if _folded(one) not in taken)
+
+
+def _folded(name: str) -> str:
+    """Trino compares names letter by letter in upper case, so a dotless i is an i."""
+    if name.isascii():
+        return name
+    return "".join(each.upper().lower() if len(each.upper()) == 1 else each for each in name)
 
 
 def _name_for(path: JsonPath) -> str:

@@ -3,27 +3,36 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hooklake.compactor.typed.decode import NumberText
+from hooklake.compactor.typed.decode import NumberText, Unparsed
 
 # Finds, at C speed, the few texts that Trino may spell otherwise than orjson.
 DIFFERS = r"[\x{10000}-\x{10FFFF}]|\\u|(^|[:,\[])-?([0-9]{8,}\.|0\.000|[0-9.]+e)"
-STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|[0-9][0-9.e+-]*')
-ESCAPE_OR_SURROGATES = re.compile(r"\\u(....)|\\.|([\ud800-\udfff\U00010000-\U0010ffff])")
+# Each of these matches text that stays as it is, and then the next token that may change.
+UP_TO_CHARACTER = re.compile(
+    rb"((?:[^\\\xf0-\xf4]++|\\[^u/])*+)(\\u....|\\/|[\xf0-\xf4]...|\Z)", re.DOTALL
+)
+UP_TO_NUMBER_OR_SPACE = re.compile(
+    rb'((?:[][{},:a-z]++|"(?:[^"\\]++|\\.)*+"|(?:0|-?[1-9][0-9]*+)(?![.eE]))*+)([^][{},:"\s]+|)\s*'
+)
 
 
 def json_texts(items: list[Any]) -> pa.Array:
+    if len(items) == 1 and type(items[0]) is Unparsed:
+        return pa.array([_respell(items[0].text)], pa.string())
     written = [None if item is None else _write(item) for item in items]
     texts = pa.array(written, pa.string())
     differing = pc.indices_nonzero(pc.match_substring_regex(texts, DIFFERS)).to_pylist()
     for row in differing:
-        written[row] = _respell(texts[row].as_py()).encode()
+        written[row] = _respell(written[row] or b"")
     return pa.array(written, pa.string()) if differing else texts
 
 
@@ -42,21 +51,42 @@ def _double(numeral: NumberText) -> float | str:
     return number if math.isfinite(number) else "-Infinity" if number < 0 else "Infinity"
 
 
-def _respell(text: str) -> str:
-    return STRING_OR_NUMBER.sub(_respell_token, text)
+def _respell(text: bytes | memoryview) -> bytes:
+    """Any valid JSON, without decoding it."""
+    return _replace(UP_TO_CHARACTER, _character, _replace(UP_TO_NUMBER_OR_SPACE, _number, text))
 
 
-def _respell_token(match: re.Match[str]) -> str:
-    token = match[0]
-    if token.startswith('"'):
-        return ESCAPE_OR_SURROGATES.sub(_escape, token)
-    if token.isdecimal() or not float(token) or 1e-3 <= float(token) < 1e7:
-        return token
-    number = Decimal(token)
-    digits = "".join(map(str, number.as_tuple().digits)).rstrip("0")
-    return f"{digits[0]}.{digits[1:] or 0}E{number.adjusted()}"
+def _replace(
+    pattern: re.Pattern[bytes], respell: Callable[[bytes], bytes], text: bytes | memoryview
+) -> bytes:
+    """`re.sub` would hold a hundred bytes for each of what may be millions of matches."""
+    result = bytearray()
+    for same, token in map(re.Match.groups, pattern.finditer(text)):
+        result += same
+        if token:
+            result += respell(token) if len(token) > 32 else _remembered(respell, token)
+    return bytes(result)
 
 
-def _escape(match: re.Match[str]) -> str:
-    units = match[1] or (match[2] or "").encode("utf-16-be", "surrogatepass").hex(" ", 2)
-    return "".join(f"\\u{unit.upper()}" for unit in units.split()) or match[0]
+@lru_cache(maxsize=2**16)
+def _remembered(respell: Callable[[bytes], bytes], token: bytes) -> bytes:
+    return respell(token)
+
+
+def _number(token: NumberText) -> bytes:
+    if token == b"-0":
+        return b"0"
+    if isinstance(number := _double(token), str):
+        return b'"%b"' % number.encode()
+    if not number or 1e-3 <= abs(number) < 1e7:
+        return repr(number).encode()
+    digits, _, exponent = f"{Decimal(repr(number)).normalize():E}".partition("E")
+    return f"{digits}{'' if '.' in digits else '.0'}E{exponent.lstrip('+')}".encode()
+
+
+def _character(token: bytes) -> bytes:
+    """Trino escapes control characters and UTF-16 surrogates, with digits in upper case."""
+    character = json.loads(b'"%b"' % token)
+    is_surrogate = "\ud800" <= character <= "\udfff" or character > "\uffff"
+    written = json.dumps(character, ensure_ascii=is_surrogate)[1:-1]
+    return (written.upper().replace("U", "u") if written.startswith("\\u") else written).encode()

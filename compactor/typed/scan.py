@@ -41,7 +41,8 @@ def scan(
     """Read the fields, by id, and show the survey every payload on the way."""
     pieces: dict[Field, list[pa.Array]] = {field: [] for field in fields}
     readings = {field.id: ScannedColumn(None, False, set()) for field in pieces}
-    for documents in slices(payloads) if pieces or survey else ():
+    paths = [field.path for field in pieces]
+    for documents in slices(payloads, paths) if pieces or survey else ():
         for field, arrays in pieces.items():
             values, reading = documents.at(field.path), readings[field.id]
             arrays.append(array := array_of(field, values))

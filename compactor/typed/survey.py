@@ -5,13 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hooklake.compactor.typed.decode import Unparsed
+from hooklake.compactor.typed.documents import Values
 from hooklake.compactor.typed.profile import FEW_KEYS, Profile, Profiler
-from hooklake.shared.jsonpath import JsonPath, Pattern, Step
+from hooklake.shared.jsonpath import JsonPath, Pattern, Step, render_path
+from hooklake.shared.sql import literal
 
 MAX_DEPTH = 12  # An object this deep is one column of JSON text.
 MAX_KEYS = 1024  # One object may bring this many keys in one chunk.
 MAX_PATHS = 50_000
 MANY_KEYS = 150
+# A path is written into the view several times, and Trino limits the length of a statement.
+MAX_PATH_LENGTH = 160
 
 IS_DATA = re.compile(
     r"""
@@ -59,6 +64,13 @@ class Survey(Profiler):
             for depth, step in enumerate(path):
                 self._known_keys[path[:depth]].add(step)
         self._room = MAX_PATHS
+        self._skipped_payloads = False
+
+    def add(self, documents: Values) -> None:
+        if Unparsed in documents.kinds:
+            self._skipped_payloads = True
+        else:
+            super().add(documents)
 
     def counts_kinds(self, path: Pattern) -> bool:
         return path not in self._covered
@@ -69,6 +81,7 @@ class Survey(Profiler):
     def admits(self, profile: Profile, path: Pattern, key: str) -> bool:
         has_room = self._room > 0 and len(profile.children) < MAX_KEYS
         is_field = has_room and type(key) is str and not IS_DATA.search(key)
+        is_field = is_field and len(literal(render_path((*path, key)))) <= MAX_PATH_LENGTH
         admitted = is_field or key in self._known_keys.get(path, ())
         self._room -= admitted
         return admitted
@@ -76,7 +89,7 @@ class Survey(Profiler):
     def findings(self) -> tuple[list[Candidate], list[JsonPath]]:
         """The paths that deserve a column, in the order first seen, and those passed over."""
         candidates: list[Candidate] = []
-        passed_over: list[JsonPath] = []
+        passed_over: list[JsonPath] = [()] if self._skipped_payloads else []
 
         def collect(profile: Profile, path: JsonPath) -> None:
             is_leaf = len(path) == MAX_DEPTH

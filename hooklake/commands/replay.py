@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO, Any
 
 import aiohttp
@@ -21,7 +20,7 @@ from hooklake.query.selection import visible_rows
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.token_bucket import TokenBucket
 from hooklake.shared.config.values import Secret
-from hooklake.shared.disk import replacing
+from hooklake.shared.disk import replacing, scratch_file
 from hooklake.shared.errors import HooklakeError, InputError, Unavailable
 from hooklake.shared.event import Event
 from hooklake.shared.format.blob import read_body
@@ -63,7 +62,7 @@ async def replay(
         "ORDER BY received_at, line, event_id"
     )
     # The rows go to a file first, because Trino abandons a query that is read this slowly.
-    with TemporaryFile() as queue:
+    with scratch_file() as queue:
         total = await engine_for(lake, source.connection).read(sql, partial(_enqueue, queue, last))
         queue.seek(0)
         async with aiohttp.ClientSession() as session:

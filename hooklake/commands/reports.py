@@ -9,7 +9,6 @@ import msgspec
 
 from hooklake.output import OutputFormat, counted, note, printable, write_rows
 from hooklake.query.engines import engine_for, fetch
-from hooklake.query.selection import stored_rows
 from hooklake.receiver.stats import ReceiverStats
 from hooklake.shared.errors import InputError
 from hooklake.shared.format.window import DAY, WindowPartition
@@ -29,7 +28,7 @@ from hooklake.status.report import (
 async def status(lake: Lake, name: str | None, format: OutputFormat) -> None:
     replica = await _local_replica(lake)
     statuses = await gather_status(lake, lake.sources(name), replica)
-    records = [_record(each) | {"warnings": await _warnings(lake, each)} for each in statuses]
+    records = list(map(_record, statuses))
     if format is not OutputFormat.TABLE:
         write_rows(
             format, list(records[0]) if records else [], [[*each.values()] for each in records]
@@ -51,6 +50,7 @@ def _record(status: SourceStatus) -> dict[str, Any]:
         "last_event_at": status.last_event_at,
         "events": status.events,
         "duplicates": status.duplicates,
+        "differing_duplicates": state and state.differing,
         "lag_seconds": round(status.lag.total_seconds()),
         "storage_bytes": status.storage_bytes,
         "snapshot": state and state.snapshot.id,
@@ -59,6 +59,7 @@ def _record(status: SourceStatus) -> dict[str, Any]:
         "problems": stats and stats.problems,
         "refusals": stats and stats.refusals,
         "spool_bytes": stats and status.spool_bytes,
+        "warnings": [f"{finding.title}: {finding.detail}" for finding in status.findings],
     }
 
 
@@ -97,28 +98,6 @@ def _print_status(status: SourceStatus, warnings: list[str]) -> None:
 def _sparkline(counts: dict[datetime, int]) -> str:
     most = max(counts.values())
     return "".join("▁▂▃▄▅▆▇█"[7 * count // most] if count else "·" for count in counts.values())
-
-
-async def _warnings(lake: Lake, status: SourceStatus) -> list[str]:
-    warnings = [f"{finding.title}: {finding.detail}" for finding in status.findings]
-    if (
-        status.state
-        and status.has_many_duplicates
-        and not (status.view_error or status.state.snapshot.damage)
-    ):
-        since = WindowPartition.of(status.state.file_sets[-1].last_window - DAY).dt
-        rows = await stored_rows(lake, status.source)
-        (row,) = await fetch(
-            engine_for(lake, status.source.connection),
-            "SELECT count(*) - count(DISTINCT event_id) AS differing FROM "
-            f"(SELECT DISTINCT event_id, payload FROM {rows} WHERE dt >= {literal(since)}) copies",
-        )
-        if row["differing"]:
-            warnings.append(
-                f"{row['differing']:,} hidden events differ from the one shown: "
-                f"if they are not retries, fix `id` and run `hooklake rebuild {status.name}`"
-            )
-    return warnings
 
 
 async def _local_replica(lake: Lake) -> ReceiverStats | None:

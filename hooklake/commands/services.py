@@ -42,6 +42,7 @@ logger = structlog.get_logger()
 
 def run_services(path: Path, *, receiver: bool, compactor: bool) -> None:
     config = load_config(path)
+    os.environ["PYTHONSAFEPATH"] = "1"  # A child must not import from the working directory.
     with TemporaryDirectory(prefix="hooklake-") as worker_stats:
         receivers: list[Service] = []
         if receiver:
@@ -151,7 +152,6 @@ def _supervise(receivers: Sequence[Service], compactors: Sequence[Service]) -> N
     A compactor that ends is started again, because senders that never retry need the receiver.
     """
     configure_logs()
-    os.environ["PYTHONSAFEPATH"] = "1"  # A child must not import from the working directory.
     context, stopping = multiprocessing.get_context("spawn"), False
 
     def start(service: Service) -> BaseProcess:

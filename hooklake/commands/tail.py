@@ -3,11 +3,12 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
+from itertools import chain
 
 from hooklake.output import OutputFormat, note, printable, write_csv, write_rows
 from hooklake.shared.event import Event
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decode_segment
+from hooklake.shared.format.segment import event_blocks
 from hooklake.shared.format.window import MINUTE, Window, window_at
 from hooklake.shared.lake import Lake
 
@@ -42,7 +43,8 @@ async def follow(log: SourceLog) -> AsyncIterator[Event]:
         next_since = await _oldest_open(log)
         keys = await _segment_keys(log, since)
         for key in sorted(keys - known):
-            for event in decode_segment(key, (await log.store.get(key)).body):
+            blocks = event_blocks(log.store.url(key), (await log.store.get(key)).body)
+            for event in chain.from_iterable(blocks):
                 if event.event_id not in ids:
                     ids[event.event_id] = None
                     yield event

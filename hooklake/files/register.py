@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from hooklake.compactor.arrow import arrow_schema
 from hooklake.compactor.parquet.writer import ParquetWriter, upload_parquet
-from hooklake.compactor.prefetch import in_thread
 from hooklake.files.delimited import Csv
 from hooklake.files.formats import Avro, FileFormat, JsonLines, Orc, Parquet, PlainText, ReadOptions
 from hooklake.files.inputs import InputFile, bucket_inputs, local_inputs
@@ -37,6 +36,7 @@ from hooklake.shared.format.copies import copy_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.sql import identifier
 from hooklake.shared.store import Store, delete_all, delete_each, open_store
+from hooklake.shared.threads import in_thread
 
 FORMATS: dict[str, Callable[[ReadOptions], FileFormat]] = {
     "jsonl": JsonLines,

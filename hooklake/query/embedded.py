@@ -16,7 +16,7 @@ from hooklake.shared.catalog.view import Dialect
 from hooklake.shared.columns import VARCHAR
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decompress
+from hooklake.shared.format.segment import check_intact
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.jsonpath import parse_path, render_path
 from hooklake.shared.names import RelationNames
@@ -52,7 +52,7 @@ class EmbeddedSource:
         async def check(key: str) -> None:
             """DuckDB would read what there is of a file that is cut short, without complaint."""
             try:
-                decompress(log.store.url(key), (await log.store.get(key)).body)
+                check_intact(log.store.url(key), (await log.store.get(key)).body)
             except NotFound as error:
                 raise Damaged(f"{error}: run `hooklake repair`") from None
 

@@ -14,7 +14,7 @@ from hooklake.receiver.stats import Outcome, ReceiverStats, Refusal, SourceStats
 from hooklake.shared.config import Source
 from hooklake.shared.errors import HooklakeError
 from hooklake.shared.format.layout import segment_time
-from hooklake.shared.format.snapshot import RETENTION_GRACE, State
+from hooklake.shared.format.snapshot import RETENTION_GRACE, DataFile, State
 from hooklake.shared.format.window import DAY, MINUTE, day_of, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
@@ -72,14 +72,18 @@ class SourceStatus:
         return max(filter(None, [self.last_stored_at, here]), default=None)
 
     @property
+    def recent_files(self) -> list[DataFile]:
+        """The files of the last day that has events."""
+        file_sets = self.state.file_sets if self.state else ()
+        recent = (each for each in file_sets if each.last_window >= file_sets[-1].last_window - DAY)
+        return [file for file_set in recent for file in file_set.files]
+
+    @property
     def has_many_duplicates(self) -> bool:
         """Whether so many of the last day's events are copies that the id may be wrong."""
-        file_sets = self.state.file_sets if self.state else ()
-        recent = [each for each in file_sets if each.last_window >= file_sets[-1].last_window - DAY]
-        hidden = sum(file.duplicates for each in recent for file in each.files)
-        return hidden >= max(
-            5, SUSPECT_DUPLICATE_SHARE * (hidden + sum(each.events for each in recent))
-        )
+        files = self.recent_files
+        suspect = max(5, SUSPECT_DUPLICATE_SHARE * sum(file.rows for file in files))
+        return sum(file.duplicates for file in files) >= suspect
 
     def events_by_day(self, days: int) -> dict[datetime, int]:
         counts = Counter[datetime]()
@@ -127,6 +131,14 @@ class SourceStatus:
             yield Finding("warning", "silent", f"no event for {format_duration(self.now - last)}")
         if not (last or refusal or self.store_error):
             yield Finding("warning", "no events yet", f"give the sender {self.url}")
+        if differing := sum(file.differing for file in self.recent_files):
+            yield Finding(
+                "warning",
+                "different events hidden?",
+                f"{counted(differing, 'hidden event')} {'differs' if differing == 1 else 'differ'} "
+                f"from the one shown. If they are not retries, fix `id` and run `hooklake rebuild "
+                f"{self.name}`. If they are, put what changes in `content_ignores`",
+            )
         if self.has_many_duplicates:
             yield Finding("warning", "many duplicates", "if the sender is not retrying, check `id`")
 

@@ -1,6 +1,12 @@
 """From a request to its events, with no I/O: handshakes, authentication and splitting."""
 
-from hooklake.receiver.sender.messages import Reply, Request, TooLarge, Unauthenticated
+from hooklake.receiver.sender.messages import (
+    Reply,
+    Request,
+    TooLarge,
+    Unauthenticated,
+    Unsearchable,
+)
 from hooklake.receiver.sender.sender import Sender
 
-__all__ = ["Reply", "Request", "Sender", "TooLarge", "Unauthenticated"]
+__all__ = ["Reply", "Request", "Sender", "TooLarge", "Unauthenticated", "Unsearchable"]

@@ -1,26 +1,49 @@
 """A request being looked at: each part is decoded when it is first needed, and only once."""
 
-import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from hooklake.receiver.sender.forms import FORM, form_json, multipart_json
-from hooklake.receiver.sender.messages import Request, TooLarge, wire_bytes
+from hooklake.receiver.sender.encodings import UTF_8, decode, inflate, parse_content_type
+from hooklake.receiver.sender.forms import (
+    FORM,
+    MULTIPART,
+    FilePart,
+    form_fields,
+    form_json,
+    multipart_fields,
+)
+from hooklake.receiver.sender.messages import Request, TooLarge, Unauthenticated, wire_bytes
 from hooklake.shared.config.terms import Choice, Term
-from hooklake.shared.payload.document import PathExtractor, Unreadable
+from hooklake.shared.errors import Unreadable
+from hooklake.shared.payload.document import PathExtractor
+from hooklake.shared.payload.limits import Limits
 
-MAX_GZIP_MEMBERS = 64
+# Until a request is authenticated, its body may inflate only this many times.
+MAX_UNPROVED_RATIO = 100
+
+
+class Reading(NamedTuple):
+    """How far a request is read, and which fields of a form may hold JSON."""
+
+    max_body_bytes: int
+    limits: Limits = Limits()
+    json_fields: Collection[object] = ()
 
 
 class Delivery:
-    def __init__(self, request: Request, max_body_bytes: int) -> None:
-        if len(request.body) > max_body_bytes:
-            raise TooLarge(max_body_bytes)
-        self.request = request
-        self._max_body_bytes = max_body_bytes
+    def __init__(self, request: Request, reading: Reading, *, is_proved: bool = True) -> None:
+        if len(request.body) > reading.max_body_bytes:
+            raise TooLarge.over(reading.max_body_bytes)
+        self.request, self.reading, self.is_proved = request, reading, is_proved
+        self.media_type, self.codec = parse_content_type(request.headers.get("Content-Type", ""))
+        if request.method == "GET" and not request.body:
+            self.media_type = FORM
+        self.has_files = False
         self._inflated: bytes | None = None
+        self._text: bytes | None = None
 
     def content(self) -> bytes:
         """The body without its compression. For a GET request, the query stands in for it."""
@@ -31,50 +54,39 @@ class Delivery:
             self._inflated = self._inflate(request.headers["Content-Encoding"].strip().lower())
         return self._inflated
 
-    def media_type(self) -> str:
-        if self.request.method == "GET" and not self.request.body:
-            return FORM
-        return self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-
-    @cached_property
-    def document(self) -> bytes:
-        """The text in which the paths of proofs and handshakes are looked up."""
-        try:
-            content = self.content().removeprefix(BOM_UTF8)
-            if self.media_type() == "multipart/form-data":
-                return multipart_json(content, self.request.headers["Content-Type"])
-            return form_json(content) if self.is_form(content) else content
-        except Unreadable:
-            return b""
-
-    def is_form(self, content: bytes) -> bool:
-        # curl and many scripts label JSON as a form. A real form escapes its brackets.
-        return self.media_type() == FORM and not content.lstrip().startswith((b"{", b"["))
+    def text(self) -> bytes:
+        """The content in UTF-8, and a form's as JSON. Raises Unreadable."""
+        if self._text is None:
+            self._text = self._decode(self.content().removeprefix(BOM_UTF8))
+        return self._text
 
     @cached_property
     def query(self) -> dict[str, str]:
         return dict(parse_qsl(self.request.query, errors="surrogateescape"))
 
     def _inflate(self, encoding: str) -> bytes:
-        rest = self.request.body
-        if encoding in ("", "identity", "utf-8"):
-            return rest
-        if encoding not in ("gzip", "x-gzip", "deflate"):
-            raise Unreadable("the Content-Encoding is not gzip or deflate")
-        content = b""
-        for _ in range(MAX_GZIP_MEMBERS):
-            member = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            try:
-                content += member.decompress(rest, self._max_body_bytes + 1 - len(content))
-            except zlib.error:
-                break
-            if len(content) > self._max_body_bytes:
-                raise TooLarge(self._max_body_bytes)
-            if not member.eof:
-                break
-            if not (rest := member.unused_data):
-                return content
-        raise Unreadable(f"the {encoding} is damaged, or has over {MAX_GZIP_MEMBERS} members")
+        body, limit = self.request.body, self.reading.max_body_bytes
+        allowed = limit if self.is_proved else min(limit, MAX_UNPROVED_RATIO * len(body))
+        content = inflate(body, encoding, allowed + 1)
+        if len(content) > limit:
+            raise TooLarge.over(limit)
+        if len(content) > allowed:
+            raise Unauthenticated(
+                f"the proof is in a body that inflates over {MAX_UNPROVED_RATIO} times"
+            )
+        return content
+
+    def _decode(self, content: bytes) -> bytes:
+        # curl and many scripts label JSON as a form. A real form escapes its brackets.
+        if self.media_type == FORM and content and not content.lstrip().startswith((b"{", b"[")):
+            return form_json(form_fields(content, self.codec), self.reading.json_fields)
+        if self.media_type == MULTIPART:
+            fields = multipart_fields(content, self.request.headers["Content-Type"], self.codec)
+            self.has_files = any(isinstance(value, FilePart) for _, value in fields)
+            return form_json(fields, self.reading.json_fields)
+        if self.codec and self.codec != UTF_8:
+            return decode(content, self.codec).encode().removeprefix(BOM_UTF8)
+        return content
 
 
 Lookup = Callable[[Delivery], str | None]
@@ -101,7 +113,7 @@ def _lookup(term: Term) -> Lookup:
 
     def field(delivery: Delivery) -> str | None:
         try:
-            (value,) = extractor.extract(delivery.document)
+            (value,) = extractor.extract(delivery.text())
         except Unreadable:
             return None
         return None if value is None else str(value)

@@ -1,5 +1,7 @@
 """What passes between the HTTP server and a sender, and the ways a request can fail."""
 
+from typing import Self
+
 import msgspec
 from multidict import MultiMapping
 
@@ -30,8 +32,13 @@ class Unauthenticated(HooklakeError):
 class TooLarge(HooklakeError):
     """Answer 413."""
 
-    def __init__(self, limit_bytes: int) -> None:
-        super().__init__(f"the body is over max_body, {limit_bytes:,} bytes, as sent or inflated")
+    @classmethod
+    def over(cls, limit_bytes: int) -> Self:
+        return cls(f"the body is over max_body, {limit_bytes:,} bytes, as sent or inflated")
+
+
+class Unsearchable(HooklakeError):
+    """Answer 400, since storing the body might store a value that the source redacts."""
 
 
 def wire_bytes(text: str) -> bytes:

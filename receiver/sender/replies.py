@@ -14,8 +14,8 @@ from hooklake.shared.config import Source
 from hooklake.shared.config.auth import PLACES
 from hooklake.shared.config.sender import Handshake, ReplySettings
 from hooklake.shared.config.terms import parse_choice, parse_template
-from hooklake.shared.errors import ConfigError
-from hooklake.shared.payload.document import Unreadable, storable
+from hooklake.shared.errors import ConfigError, Unreadable
+from hooklake.shared.payload.document import storable
 
 # Replies echo a caller's text, so each piece is short, printable and escaped for its place.
 MAX_ECHO = 2048

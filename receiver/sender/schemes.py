@@ -13,9 +13,10 @@ from hooklake.receiver.sender.signed_text import signed_text, url_spellings
 from hooklake.shared.config import Source
 from hooklake.shared.config.auth import Auth
 from hooklake.shared.config.terms import parse_choice
-from hooklake.shared.errors import ConfigError
+from hooklake.shared.errors import ConfigError, Unreadable
 from hooklake.shared.jsonpath import parse_path
-from hooklake.shared.payload.document import PathExtractor, Splitter, Unreadable
+from hooklake.shared.payload.document import PathExtractor, Splitter
+from hooklake.shared.payload.limits import Limits
 from hooklake.shared.payload.times import EPOCH, parse_time
 
 # Checking a signature can be costly, and a sender has one for each live secret.
@@ -84,7 +85,7 @@ class Token(Scheme):
             raise Unauthenticated(f"{self.auth.place} does not hold the source's secret")
         if self.splitter:
             try:
-                events = self.splitter.split(delivery.document) or []
+                events = self.splitter.split(delivery.text(), Limits()) or []
                 given = {self._extractor.extract(event)[0] for event in events}
             except Unreadable as error:
                 raise Unauthenticated(str(error)) from None

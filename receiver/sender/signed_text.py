@@ -6,11 +6,12 @@ from hashlib import sha256
 from urllib.parse import unquote
 
 from hooklake.receiver.sender.delivery import Delivery, lookup
+from hooklake.receiver.sender.encodings import UTF_8
 from hooklake.receiver.sender.forms import form_fields
 from hooklake.receiver.sender.messages import Unauthenticated, wire_bytes
 from hooklake.shared.config.auth import Auth
 from hooklake.shared.config.terms import Choice, parse_template
-from hooklake.shared.payload.document import Unreadable
+from hooklake.shared.errors import Unreadable
 
 # Takes the request, its timestamp and its URL.
 SignedText = Callable[[Delivery, str, str], bytes]
@@ -72,6 +73,6 @@ def _sorted_form(delivery: Delivery, body_hash: str | None) -> bytes:
             raise Unauthenticated(f"the body does not match {body_hash}")
         return b""
     try:
-        return "".join(map("".join, sorted(set(form_fields(body))))).encode()
+        return "".join(map("".join, sorted(set(form_fields(body, UTF_8))))).encode()
     except Unreadable as error:
         raise Unauthenticated(str(error)) from None

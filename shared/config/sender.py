@@ -14,8 +14,8 @@ from hooklake.shared.config.terms import (
     template_of,
     terms_of,
 )
-from hooklake.shared.config.values import Secrets, Section, Size, default, listed
-from hooklake.shared.jsonpath import Pattern, parse_pattern
+from hooklake.shared.config.values import Secret, Secrets, Section, Size, default, listed
+from hooklake.shared.jsonpath import Pattern, covers, parse_pattern
 
 CREDENTIAL_HEADER = re.compile(
     r"authorization|cookie|signature|hmac|secret|password|assertion|jwt"
@@ -34,13 +34,20 @@ def _path_to_many(text: str) -> str:
     return text
 
 
+def _path_to_items(text: str) -> str:
+    pattern = parse_pattern(text)
+    if pattern[-1:] != (...,) or not all(step is ... or isinstance(step, str) for step in pattern):
+        raise ValueError(f"{text} must lead by names to the items of a list, as $.lines[*] does")
+    return text
+
+
 Listed = BeforeValidator(listed)
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_path_to_many)], ...], Listed]
 HeaderPattern = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]+\*?$", to_lower=True)]
 Place = Annotated[str, choice_of(*PLACES)]
 Part = Annotated[str, choice_of("$", "header", "batch")]
-IdPart = Annotated[str, choice_of("$", "header", "batch", "content", "unique")]
+IdPart = Annotated[str, choice_of("$", "header", "batch", "content", "time", "unique")]
 ReplyText = Annotated[str, template_of(*PLACES, "now_ms", "signature", "prefix")]
 
 
@@ -81,6 +88,7 @@ class SenderSettings(Section):
 
     split: Annotated[str, AfterValidator(_path_to_one)] | None = None
     split_content_type: str | None = None
+    explode: Annotated[tuple[Annotated[str, AfterValidator(_path_to_items)], ...], Listed] = ()
     id: Annotated[tuple[IdPart, ...], Listed] = ()
     type: Annotated[tuple[Part, ...], Listed] = ()
     key: Annotated[tuple[Part, ...], Listed] = ()
@@ -104,6 +112,15 @@ class SenderSettings(Section):
         return terms_of(*map(parse_choice, parts))
 
     @property
+    def kept_terms(self) -> list[Term]:
+        """The headers and `batch:` values that an event keeps. A header's name may end in `*`."""
+        named = [
+            parse_choice(name)[0] if ":" in name else Term("header", name)
+            for name in self.keep_headers
+        ]
+        return [term for term in named + self.event_terms if term.kind in ("header", "batch")]
+
+    @property
     def redacted(self) -> list[Pattern]:
         """The paths of `redact`, and those at which an event holds its own proof."""
         proofs = [term for auth in self.auth for term in auth.proof_terms]
@@ -111,6 +128,16 @@ class SenderSettings(Section):
         if "GET" in self.methods:
             patterns += [(term.name,) for term in proofs if term.kind == "query"]
         return patterns
+
+    def with_secrets_read(self) -> Self:
+        """A copy that holds its secrets, and so stays the same if their files change."""
+        places = {"secret": self.secret, "verify_token": self.verify_token}
+        return self.model_copy(
+            update={
+                key: tuple(Secret(value=secret.reveal()) for secret in secrets)
+                for key, secrets in places.items()
+            }
+        )
 
     def is_credential(self, header: str) -> bool:
         proofs = (term.key for auth in self.auth for term in auth.proof_terms)
@@ -145,13 +172,6 @@ class SenderSettings(Section):
             if term.kind == "header" and self.is_credential(term.key):
                 raise ValueError(f"the header {term.name} is a credential, and is never stored")
         for term in terms_of(*map(parse_choice, self.id)):
-            if term.kind == "$" and any(_covers(hidden, term) for hidden in self.redacted):
+            if term.kind == "$" and covers(self.redacted, term.path):
                 raise ValueError(f"the id {term.name} is redacted: take the id from another field")
         return self
-
-
-def _covers(pattern: Pattern, term: Term) -> bool:
-    pairs = zip(pattern, term.path, strict=False)
-    return len(pattern) <= len(term.path) and all(
-        wanted == step or (wanted is ... and isinstance(step, int)) for wanted, step in pairs
-    )

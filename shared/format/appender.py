@@ -12,7 +12,9 @@ from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import encode_segment
 from hooklake.shared.format.window import BEGINNING, Window, open_window
 
-MAX_INLINE_BYTES = 64 * 2**10
+# Events, or a segment that is encoded already and needs no blob.
+Content = list[Event] | bytes
+
 # A larger batch is encoded in a thread, since it would block the loop for over 30 ms.
 SMALL_BYTES = 8 * 2**20
 
@@ -28,18 +30,14 @@ class Appender:
         self._log, self._clock, self._on_window = log, clock, on_window
         self._seal = BEGINNING
 
-    async def append(self, events: list[Event], size: int = SMALL_BYTES) -> Window:
+    async def append(self, content: Content, size: int = SMALL_BYTES) -> Window:
         """Return once the events are in a window that the compactor has yet to list."""
         log = self._log
         while True:
             now = self._clock()
             window = open_window(now=now, seal=self._seal, length=log.source.window)
             self._on_window(window, self._seal)
-            lines = [await self._with_blob(each, window) if each.body else each for each in events]
-            if size < SMALL_BYTES:
-                segment = encode_segment(lines)
-            else:
-                segment = await asyncio.to_thread(encode_segment, lines)
+            segment = await self._segment(content, size, window)
             await log.store.put(log.layout.new_segment(window, now), segment)
 
             # Write, then read the seal. The compactor seals, then lists. So if the window is
@@ -50,9 +48,16 @@ class Appender:
             if seal <= window:
                 return window
 
+    async def _segment(self, content: Content, size: int, window: Window) -> bytes:
+        if isinstance(content, bytes):
+            return content
+        events = [await self._with_blob(each, window) if each.body else each for each in content]
+        if size < SMALL_BYTES:
+            return encode_segment(events)
+        return await asyncio.to_thread(encode_segment, events)
+
     async def _with_blob(self, event: Event, window: Window) -> Event:
-        body = event.body
-        if not (body and body.inline and len(body.inline) > MAX_INLINE_BYTES):
+        if not (event.needs_blob and (body := event.body) and body.inline):
             return event
         key = self._log.layout.new_blob(window)
         blob = await write_blob(self._log.store, key, body.inline, body.content_type)

@@ -28,6 +28,8 @@ PARQUET_COLUMNS = EVENT_COLUMNS | {
     "commit_id": columns.BIGINT,
     "fields": columns.INTEGER,
     "overrides": VARCHAR,
+    "content_hash": columns.INTEGER,
+    "differs": columns.BOOLEAN,
 }
 VIEW_COLUMNS = [
     *(name for name in EVENT_COLUMNS if name != "line"),

@@ -12,9 +12,9 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 
 import msgspec
-import zstandard
 
 from hooklake.shared.errors import Damaged, NotFound, as_damaged
 from hooklake.shared.event import Event
@@ -24,6 +24,8 @@ from hooklake.shared.format.segment import DECODE_ERRORS, compress
 from hooklake.shared.format.snapshot import ErasureList, State
 from hooklake.shared.format.window import Window
 from hooklake.shared.jsonpath import JsonPath, render_path
+from hooklake.shared.payload.spans import Cursor
+from hooklake.shared.zstd import zstd
 
 
 class Erasure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,15 +77,15 @@ class Erasures:
             return True
         if not any(received_at < before for before in self._values.values()):
             return False
-        payload = json.loads(event.payload or "null", parse_int=str, parse_float=str)
-        values = [(None, event.key), *_scalars(payload, ())]
+        payload = Cursor((event.payload or "null").encode())
+        values = chain([(None, event.key)], _scalars(payload, ()))
         digests = (value_digest(path, text) for path, text in values if text is not None)
         return any(received_at < self._values.get(digest, received_at) for digest in digests)
 
 
 def decode_erasures(url: str, body: bytes) -> list[Erasure]:
     with as_damaged(url, *DECODE_ERRORS):
-        return msgspec.json.Decoder(Erasure).decode_lines(zstandard.decompress(body))
+        return msgspec.json.Decoder(Erasure).decode_lines(zstd.decompress(body))
 
 
 async def read_erasures(log: SourceLog, state: State) -> Erasures:
@@ -118,12 +120,12 @@ async def write_erasures(
     return ErasureList(key, len(body), live)
 
 
-def _scalars(value: object, path: JsonPath) -> Iterator[tuple[JsonPath, str]]:
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _scalars(inner, (*path, step))
-    elif value is not None:
-        yield path, value if isinstance(value, str) else json.dumps(value)
+def _scalars(cursor: Cursor, path: JsonPath) -> Iterator[tuple[JsonPath | None, str | None]]:
+    if cursor.is_at_container:
+        for step in cursor.members():
+            yield from _scalars(cursor, (*path, step))
+    elif (text := cursor.text[slice(*cursor.skip())]) != b"null":
+        yield path, json.loads(text) if text.startswith(b'"') else text.decode()
 
 
 def _sha256(text: str) -> str:

@@ -1,17 +1,25 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from io import BytesIO
 from itertools import starmap
 
 import msgspec
-import zstandard
 from msgspec.structs import asdict, astuple, replace
 
 from hooklake.shared.errors import as_damaged
 from hooklake.shared.event import Event
+from hooklake.shared.zstd import zstd
 
-LEVEL = -3  # Segments last a day, so the receiver's time is worth more than their size.
-DECODE_ERRORS = zstandard.ZstdError, msgspec.DecodeError, UnicodeError
+# A small segment may decompress to gigabytes, so it is read this many bytes at a time.
+BLOCK_BYTES = 4 * 2**20
+BLOCK_EVENTS = 4096
+DECODE_ERRORS = zstd.ZstdError, EOFError, msgspec.DecodeError, UnicodeError
+_OPTIONS: dict[int, int] = {
+    # Segments last a day, so the receiver's time is worth more than their size.
+    zstd.CompressionParameter.compression_level: -3,
+    zstd.CompressionParameter.checksum_flag: True,
+}
 
 
 class _Header(msgspec.Struct, gc=False):
@@ -39,31 +47,50 @@ def encode_lines(events: Iterable[Event], first_line: int = 0) -> bytes:
     return _encoder.encode_lines(lines)
 
 
-def compress(lines: bytes) -> bytes:
-    return zstandard.ZstdCompressor(level=LEVEL, write_checksum=True).compress(lines)
+def compress(*blocks: bytes) -> bytes:
+    """One frame, which states the size of its content."""
+    compressor = zstd.ZstdCompressor(options=_OPTIONS)
+    compressor.set_pledged_input_size(sum(map(len, blocks)))
+    pieces = [compressor.compress(block) for block in blocks[:-1]]
+    return b"".join([*pieces, compressor.compress(blocks[-1], compressor.FLUSH_FRAME)])
 
 
-def encode_segment(events: Iterable[Event]) -> bytes:
-    return compress(encode_lines(events))
-
-
-def decompress(key: str, segment: bytes) -> bytes:
-    with as_damaged(key, *DECODE_ERRORS):
-        return zstandard.decompress(segment)
-
-
-def decode_segment(key: str, segment: bytes) -> list[Event]:
-    with as_damaged(key, *DECODE_ERRORS):
-        lines = _decoder.decode_lines(decompress(key, segment))
-    return [
-        replace(Event(**asdict(line)), headers=line.headers and dict(map(astuple, line.headers)))
-        for line in lines
-    ]
+def encode_segment(events: Sequence[Event]) -> bytes:
+    starts = range(0, len(events), BLOCK_EVENTS)
+    return compress(*(encode_lines(events[at : at + BLOCK_EVENTS], at) for at in starts))
 
 
 def decoded_size(segment: bytes) -> int:
     """The size of the decompressed lines, or zero if these bytes are not a segment."""
     try:
-        return max(0, zstandard.frame_content_size(segment))
-    except zstandard.ZstdError:
+        return zstd.get_frame_info(segment).decompressed_size or 0
+    except zstd.ZstdError:
         return 0
+
+
+def check_intact(url: str, segment: bytes) -> None:
+    with as_damaged(url, *DECODE_ERRORS), zstd.open(BytesIO(segment)) as lines:
+        while lines.read(BLOCK_BYTES):
+            pass
+
+
+def line_blocks(url: str, segment: bytes) -> Iterator[bytes]:
+    """The segment's lines, a block at a time. It gives none unless its checksum matches."""
+    with as_damaged(url, *DECODE_ERRORS):
+        if decoded_size(segment) <= BLOCK_BYTES:
+            yield zstd.decompress(segment)
+            return
+        check_intact(url, segment)
+        with zstd.open(BytesIO(segment)) as lines:
+            while block := lines.read(BLOCK_BYTES):
+                yield block if block.endswith(b"\n") else block + lines.readline()
+
+
+def event_blocks(url: str, segment: bytes) -> Iterator[list[Event]]:
+    with as_damaged(url, *DECODE_ERRORS):
+        for lines in map(_decoder.decode_lines, line_blocks(url, segment)):
+            yield list(map(_event, lines))
+
+
+def _event(line: _Line) -> Event:
+    return replace(Event(**asdict(line)), headers=line.headers and dict(map(astuple, line.headers)))

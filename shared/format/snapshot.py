@@ -31,6 +31,7 @@ class DataFile(Struct, frozen=True):
     rows: int
     duplicates: int  # The number of rows that the view hides.
     fields: int  # The highest id among the typed fields that the file was written with.
+    differing: int = 0  # The number of hidden rows that differ from the row that is shown.
 
 
 class FileSet(Struct, frozen=True):
@@ -82,7 +83,7 @@ class Settings(Struct, frozen=True):
         return cls(
             (source.dedup_horizon + source.window) // MINUTE,
             source.typed,
-            _fingerprint("id", source.id, source.content_ignores),
+            _fingerprint("id", source.id, source.content_ignores, source.time),
             _fingerprint("key", source.key, source.redact),
         )
 
@@ -201,6 +202,10 @@ class State:
     @property
     def duplicates(self) -> int:
         return sum(file.duplicates for file in self.files)
+
+    @property
+    def differing(self) -> int:
+        return sum(file.differing for file in self.files)
 
     @property
     def size(self) -> int:

@@ -3,20 +3,19 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from hooklake.shared.errors import HooklakeError
+from hooklake.shared.errors import Unreadable
 from hooklake.shared.jsonpath import JsonPath
+from hooklake.shared.payload.limits import MAX_EVENTS, Limits
 from hooklake.shared.payload.spans import find_spans
 
 MAX_DEPTH = 512
-# More events than this in one request would take far more memory than their bytes do.
-MAX_EVENTS = 250_000
 
 # A number with a fraction, and a boolean, come as their text. Objects and lists come as None.
 Value = str | int | None
@@ -28,10 +27,6 @@ _ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _skim = msgspec.json.Decoder(Raw).decode
-
-
-class Unreadable(HooklakeError):
-    """Keep the bytes whole, with this message as the event's `problem`."""
 
 
 def storable(text: str) -> str:
@@ -62,6 +57,14 @@ def checked(text: bytes) -> bytes:
     return text
 
 
+def is_json(text: bytes) -> bool:
+    try:
+        checked(text)
+    except Unreadable:
+        return False
+    return True
+
+
 def check_depth(text: bytes) -> None:
     if len(text.translate(None, _ALL_BUT_OPENERS)) <= MAX_DEPTH:
         return
@@ -85,8 +88,20 @@ class PathExtractor:
                 return self._all(text)
             except _FAILURES:
                 pass  # Either it is not JSON, or it has another shape than the paths suppose.
-        text = checked(text)
-        return [_value(take, text) for take in self._each]
+        return _LazyValues(self._each, checked(text))
+
+
+class _LazyValues(Sequence[Value]):
+    """Takes a pass over the text for each value that is asked for, which are usually few."""
+
+    def __init__(self, takes: Sequence["_Take"], text: bytes) -> None:
+        self._takes, self._text = takes, text
+
+    def __len__(self) -> int:
+        return len(self._takes)
+
+    def __getitem__(self, slot: Any) -> Any:
+        return _value(self._takes[slot], self._text)
 
 
 class Splitter:
@@ -98,26 +113,21 @@ class Splitter:
         self._whole = _compile([path], Raw, Raw())
         self._names = [msgspec.json.encode(step) for step in path if isinstance(step, str)]
 
-    def split(self, text: bytes) -> list[bytes] | None:
+    def split(self, text: bytes, limits: Limits) -> list[bytes] | None:
         """None if there is no list at the path."""
         # msgspec cannot stop early in a vast list, and keeps only the last of a repeated key.
         vast = len(text) > 2 * MAX_EVENTS and text.count(b",") > 2 * MAX_EVENTS
         if not vast and all(text.count(name) == 1 for name in self._names):
             try:
                 (elements,) = self._elements(text)
-                return None if elements is None else limited([*map(bytes, elements)])
+                return None if elements is None else [*map(bytes, limits.counted(elements))]
             except _FAILURES:
                 pass
         if not _raw(self._whole, checked(text)).startswith(b"["):
             return None
-        spans = islice(find_spans(text, [(*self.path, ...)]), MAX_EVENTS + 1)
-        return limited([text[start:end] for start, end in spans])
-
-
-def limited(events: list[bytes]) -> list[bytes]:
-    if len(events) > MAX_EVENTS:
-        raise Unreadable(f"the body holds over {MAX_EVENTS:,} events")
-    return events
+        return [
+            text[slice(*span)] for span in limits.counted(find_spans(text, [(*self.path, ...)]))
+        ]
 
 
 _Take = Callable[[bytes], Sequence[Any]]

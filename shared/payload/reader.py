@@ -5,28 +5,27 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from hashlib import sha256
 from itertools import count
+from textwrap import shorten
 
 from hooklake.shared.config import Source
 from hooklake.shared.config.terms import Term, parse_choice, terms_of
+from hooklake.shared.errors import Unreadable
 from hooklake.shared.event import MAX_PAYLOAD_BYTES, Body, Event
 from hooklake.shared.jsonpath import parse_pattern
-from hooklake.shared.payload.document import (
-    MAX_DEPTH,
-    PathExtractor,
-    Unreadable,
-    Value,
-    check_depth,
-)
-from hooklake.shared.payload.redaction import REDACTED, Redactor
+from hooklake.shared.payload.document import MAX_DEPTH, PathExtractor, Value, check_depth
+from hooklake.shared.payload.redaction import REDACTED, BodyRedactor, Redactor
 from hooklake.shared.payload.times import parse_time
 
 GENERATED_ID_PREFIX = "hl_"
 # Kept in `headers` where the events of a batch would otherwise share their request's id.
 POSITION = "batch:position"
 MAX_TEXT = 1024
+# Earlier times stand for "not set", and engines disagree on their calendar.
+FIRST_YEAR = 1900
 
 # Its arguments are the values at the source's paths, the kept headers and the event's bytes.
 _Read = Callable[[Sequence[Value], dict[str, str], bytes], str | None]
+ContentFilter = Callable[[bytes], bytes]
 _generated_ids: Iterator[str]
 
 
@@ -49,6 +48,21 @@ def as_text(value: Value) -> str | None:
     return f"{text[: MAX_TEXT - 65]}~{sha256(text.encode()).hexdigest()}"
 
 
+def content_filter(source: Source) -> ContentFilter:
+    """Takes out what `content_ignores` names, so that an event and its retry become equal."""
+    if not source.content_ignores:
+        return bytes
+    redactor = Redactor([*map(parse_pattern, source.content_ignores)])
+
+    def without_ignored(text: bytes) -> bytes:
+        try:
+            return redactor.redact(text)
+        except Unreadable:
+            return text
+
+    return without_ignored
+
+
 class EventReader:
     """Reads events as a source describes them. It needs no secrets."""
 
@@ -56,19 +70,25 @@ class EventReader:
         self._paths = [*dict.fromkeys(t.path for t in source.event_terms if t.kind == "$")]
         self._extract = PathExtractor(self._paths).extract
         self._redactor = Redactor(source.redacted) if source.redacted else None
-        ignored = [*map(parse_pattern, source.content_ignores)]
-        self._ignorer = Redactor(ignored) if ignored else None
+        self.body_redactor = BodyRedactor(source.redacted) if source.redacted else None
+        self._without_ignored = content_filter(source)
 
         id_terms = terms_of(*map(parse_choice, source.id))
         self.needs_position = any(term.kind in ("header", "batch") for term in id_terms)
         expects_id = source.id and Term("unique") not in id_terms
-        self._no_id = f"the event has no id at {' and '.join(source.id)}" if expects_id else None
-        self._bad_time = f"{source.time} is not ISO text or an epoch number from 1900 to 9999"
+        self._no_id = (
+            f"the event has no id at {' and '.join(map(_briefly, source.id))}"
+            if expects_id
+            else None
+        )
+        self._bad_time = (
+            f"{_briefly(source.time or '')} is not a time from the years {FIRST_YEAR} to 9999"
+        )
 
+        self._time = self._first(parse_choice(source.time)) if source.time else None
         self._id = self._identity(source.id) if source.id else None
         self._type = self._joined(source.type, ".") if source.type else None
         self._key = self._joined(source.key, "|") if source.key else None
-        self._time = self._first(parse_choice(source.time)) if source.time else None
 
     def read(self, payload: str | bytes, headers: dict[str, str], received_at: datetime) -> Event:
         """One event of JSON. What `payload` cannot hold comes back in `body`, with a `problem`."""
@@ -95,19 +115,23 @@ class EventReader:
 
     def read_bytes(
         self,
-        body: bytes,
+        content: bytes,
         headers: dict[str, str],
         received_at: datetime,
         content_type: str | None,
         problem: str | None,
     ) -> Event:
         """An event that has bytes in place of a payload."""
-        if self._redactor:
-            body = self._redactor.scrub(body)
-        event = self._event([None] * len(self._paths), headers, body, received_at, None)
-        event.body = Body(content_type=content_type, inline=body)
-        event.problem = problem or event.problem
+        body = self.body_of(content, content_type)
+        event = self._event(
+            [None] * len(self._paths), headers, body.inline or b"", received_at, None
+        )
+        event.body, event.problem = body, problem or event.problem
         return event
+
+    def body_of(self, content: bytes, content_type: str | None) -> Body:
+        inline = self.body_redactor.redact(content) if self.body_redactor else content
+        return Body(content_type=content_type, inline=inline)
 
     def _event(
         self,
@@ -128,7 +152,7 @@ class EventReader:
             headers=headers or None,
         )
         if self._time and (written := self._time(values, headers, text)):
-            if time := parse_time(written):
+            if (time := parse_time(written)) and time.year >= FIRST_YEAR:
                 event.event_time = time
             else:
                 event.problem = self._bad_time
@@ -141,8 +165,10 @@ class EventReader:
             slot = self._paths.index(term.path)
             return lambda values, headers, text: as_text(values[slot])
         if term.kind == "content":
-            return lambda values, headers, text: self._digest(text)
-        if term.kind == "unique":
+            return lambda values, headers, text: sha256(self._without_ignored(text)).hexdigest()
+        if term.kind == "time" and self._time:
+            return self._time
+        if term.kind in ("time", "unique"):
             return lambda values, headers, text: None
         key = term.key
         return lambda values, headers, text: headers.get(key)
@@ -185,8 +211,7 @@ class EventReader:
             return self._first(parse_choice(parts[0]))
         return identity
 
-    def _digest(self, text: bytes) -> str:
-        try:
-            return sha256(self._ignorer.redact(text) if self._ignorer else text).hexdigest()
-        except Unreadable:
-            return sha256(text).hexdigest()
+
+def _briefly(setting: str) -> str:
+    """A setting as a problem quotes it. Each event of a batch may repeat the problem."""
+    return shorten(setting, 100, placeholder=" ...")

@@ -2,34 +2,78 @@
 
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from hooklake.shared.jsonpath import JsonPath, Pattern, Step
+from hooklake.shared.jsonpath import JsonPath, Pattern, Step, after_step
 
 Span = tuple[int, int]
 
-_STRING = rb'"(?:[^"\\]++|\\.?)*+"?'
-_SCALAR = re.compile(_STRING + rb"|[^\s,\]}]*", re.DOTALL)
-_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+(?:([\[{])|[\]}]|\Z)' % _STRING, re.DOTALL)
-_KEY = re.compile(rb"(%b)\s*:\s*" % _STRING)
+STRING = rb'"(?:[^"\\]++|\\.?)*+"?'
+_SCALAR = re.compile(STRING + rb"|[^\s,\]}]*", re.DOTALL)
+_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+(?:([\[{])|[\]}]|\Z)' % STRING, re.DOTALL)
+_KEY = re.compile(rb"[\s,]*+(%b)\s*:\s*" % STRING)
 _GAP = re.compile(rb"[\s,]*")
 
 
-def find_spans(text: bytes, patterns: Sequence[Pattern]) -> Iterator[Span]:
+class Cursor:
+    """Moves through valid JSON without building its values, and so in constant memory."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text, self.at = text, _past(_GAP, text, 0)
+
+    @property
+    def is_at_container(self) -> bool:
+        return self.text[self.at] in b"[{"
+
+    def skip(self) -> Span:
+        """Move past the value here, and return where it was."""
+        start, self.at = self.at, value_end(self.text, self.at)
+        return start, self.at
+
+    def members(self) -> Iterator[Step]:
+        """Stop at each value of the object or list here. The caller must move past it."""
+        text, position = self.text, 0
+        self.at += 1
+        if text[self.at - 1] in b"{":
+            while key := _KEY.match(text, self.at):
+                self.at, name = key.end(), key[1]
+                yield json.loads(name) if b"\\" in name else name[1:-1].decode()
+        while text[at := _past(_GAP, text, self.at)] not in b"]}":
+            self.at = at
+            yield position
+            position += 1
+        self.at = at + 1
+
+    def leave(self) -> None:
+        """Move past the rest of the object or list whose members are being visited."""
+        self.at = _container_end(self.text, self.at, depth=1)
+
+
+def find_spans(text: bytes, patterns: Collection[Pattern]) -> Iterator[Span]:
     """Every value that a pattern names in valid JSON, in order, under repeated keys too."""
-    return _walk(text, _past(_GAP, text, 0), patterns)
+    cursor, entered = Cursor(text), list[tuple[Iterator[Step], Collection[Pattern]]]()
+    while True:
+        if () in patterns:
+            yield cursor.skip()
+        elif patterns and cursor.is_at_container:
+            entered.append((cursor.members(), patterns))
+        else:
+            cursor.skip()
+        while entered:
+            members, outer = entered[-1]
+            if (step := next(members, None)) is not None:
+                patterns = after_step(outer, step)
+                break
+            entered.pop()
+        else:
+            return
 
 
 def value_end(text: bytes, at: int) -> int:
     """Where the value that starts here ends, or the text does if it is cut short."""
-    if not text.startswith((b"{", b"["), at):
-        return _past(_SCALAR, text, at)
-    depth = 0
-    for bracket in _TO_BRACKET.finditer(text, at):
-        depth += 1 if bracket.lastindex else -1
-        if not depth:
-            return bracket.end()
-    return len(text)
+    if text.startswith((b"{", b"["), at):
+        return _container_end(text, at, depth=0)
+    return _past(_SCALAR, text, at)
 
 
 def splice(text: bytes, spans: Iterable[Span], replacement: bytes) -> bytes:
@@ -37,7 +81,7 @@ def splice(text: bytes, spans: Iterable[Span], replacement: bytes) -> bytes:
     for start, end in spans:
         result += text[at:start] + replacement
         at = end
-    return bytes(result + text[at:])
+    return bytes(result + text[at:]) if at else text
 
 
 def nest(path: Sequence[Step], value: bytes) -> bytes:
@@ -66,23 +110,9 @@ def _past(pattern: re.Pattern[bytes], text: bytes, at: int) -> int:
     return match.end() if match else at
 
 
-def _walk(text: bytes, at: int, patterns: Sequence[Pattern]) -> Generator[Span, None, int]:
-    """Yield the spans within the value that starts here, and return its end."""
-    if () in patterns:
-        end = value_end(text, at)
-        yield at, end
-        return end
-    if text[at] not in b"[{":
-        return value_end(text, at)
-    is_object, position = text[at] in b"{", 0
-    at += 1
-    while text[at := _past(_GAP, text, at)] not in b"]}":
-        if is_object and (key := _KEY.match(text, at)):
-            name = json.loads(key[1]) if b"\\" in key[1] else key[1][1:-1].decode()
-            inner = [pattern[1:] for pattern in patterns if pattern[0] == name]
-            at = key.end()
-        else:
-            inner = [pattern[1:] for pattern in patterns if pattern[0] in (position, ...)]
-            position += 1
-        at = (yield from _walk(text, at, inner)) if inner else value_end(text, at)
-    return at + 1
+def _container_end(text: bytes, at: int, depth: int) -> int:
+    for bracket in _TO_BRACKET.finditer(text, at):
+        depth += 1 if bracket.lastindex else -1
+        if not depth:
+            return bracket.end()
+    return len(text)

@@ -7,18 +7,6 @@ DOUBLE_INTEGER_BOUND = 9 * 10**15
 DOUBLE_INTEGER = "[1-8]?[0-9]{1,15}"
 
 DATE = "[1-8][0-9]{3}-[01][0-9]-[0-3][0-9]"
-TIME = "(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
-OFFSET = "[+-](?:(?:0[0-9]|1[0-3]):?[0-5][0-9]|14:?00)"
-
-# For the text with a `Z` added, which is its zone if it has none. The groups are the date, the
-# time, up to six decimals and the zone. They are all empty for any other text.
-ISO_TIME = rf"(?s)\A(?:({DATE})[T ]({TIME})(?:(\.[0-9]{{1,6}})[0-9]*)? ?(Z|{OFFSET})Z?|.*)\z"
-
-# For the text with these zeros before it. The group starts with ten digits of whole seconds,
-# whether the number counts seconds, milliseconds, microseconds or nanoseconds.
-EPOCH_PADDING = "0" * 9
-EPOCH = r"\A0*(?<digits>[0-9]{10}(?:[0-9]{3}){0,3}(?:\.[0-9]+)?)\z"
-
 EXPONENT = "[eE][+-]?[0-9]{1,2}"
 SCALARS = {
     "BOOLEAN": "true|false",

@@ -3,6 +3,7 @@
 import re
 
 from hooklake.shared.jsonpath import JsonPath
+from hooklake.shared.payload import times
 from hooklake.shared.sql import literal
 from hooklake.shared.type_parser import parse_type
 from hooklake.shared.typed import patterns
@@ -42,17 +43,36 @@ def _read(text: str, json: str, declared: str) -> str:
 
 
 def _parsed(text: str, declared: str) -> str:
-    if declared != "timestamp(6)":
-        pattern = patterns.pattern_for(parse_type(declared))
-        return f"TRY_CAST({_matching(text, pattern)} AS {declared})"
-    digits = f"regexp_extract('{patterns.EPOCH_PADDING}' || {text}, '{patterns.EPOCH}', 1)"
-    nanoseconds = f"CAST(rpad(replace({digits}, '.'), 16, '0') || '000' AS decimal(19))"
-    iso = f"regexp_replace({text} || 'Z', '{patterns.ISO_TIME}', '$1 $2$3 $4')"
-    moment = (
-        f"coalesce(from_unixtime_nanos({nanoseconds}), "
-        f"TRY_CAST({iso} AS timestamp(6) with time zone))"
+    if declared == "timestamp(6)":
+        moment = f"coalesce({_from_iso(text)}, {_from_epoch(text)})"
+        return f"CAST({moment} AT TIME ZONE 'UTC' AS timestamp(6))"
+    return f"TRY_CAST({_matching(text, patterns.pattern_for(parse_type(declared)))} AS {declared})"
+
+
+def _from_iso(text: str) -> str:
+    """The steps of `parse_time`. A group that did not match is null, and so is text made of one."""
+    month = f"lpad(CAST(strpos('{times.MONTHS}', g[2]) / 4 + 1 AS varchar), 2, '0')"
+    date = f"g[3] || '-' || {month} || '-' || lpad(g[1], 2, '0')"
+    iso = f"regexp_replace(upper({text}), '{times.RFC_2822_DATE}', g -> {date})"
+    hour, minute, second, fraction, offset_minutes = (
+        f"coalesce(g[{group}], '00')" for group in (4, 5, 6, 7, 9)
     )
-    return f"CAST({moment} AT TIME ZONE 'UTC' AS timestamp(6))"
+    plain = (
+        f"concat(g[1], '-', g[2], '-', g[3], ' ', {hour}, ':', {minute}, ':', {second}, '.', "
+        f"{fraction}, ' ', coalesce(g[8], '+00'), ':', {offset_minutes})"
+    )
+    respelled = rf"regexp_replace({iso}, '(?s)\A(?:{times.ISO}|.*)\z', g -> {plain})"
+    return f"TRY_CAST({respelled} AS timestamp(6) with time zone)"
+
+
+def _from_epoch(text: str) -> str:
+    digits = _matching(f"upper({text})", rf"\A{times.NUMBER}\z")
+    units = " ".join(
+        f"WHEN abs(n) < {bound}. THEN {nanoseconds or 'NULL'}"
+        for bound, nanoseconds in times.UNITS.items()
+    )
+    moment = f"from_unixtime_nanos(truncate(n * CASE {units} END, -3))"
+    return f"transform(ARRAY[TRY_CAST({digits} AS decimal(28, 9))], n -> {moment})[1]"
 
 
 def _matching(text: str, pattern: str) -> str:

@@ -57,7 +57,7 @@ def test_a_row_is_a_duplicate_if_a_copy_precedes_it_within_the_lookback(chunks, 
             table = pa.table(
                 {"event_id": ids, "window_start": pa.array(windows, pa.timestamp("us"))}
             )
-            assert seen.mark(table).to_pylist() == expected
+            assert seen.mark(table).duplicate.to_pylist() == expected
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 import pyarrow.parquet as pq
 import pytest
-import zstandard
 
 from hooklake.compactor.delete_timer import DeleteTimer
 from hooklake.compactor.lease import LeaseRecord
@@ -20,6 +19,7 @@ from hooklake.shared.format.erasures import Erasure
 from hooklake.shared.format.segment import _Line
 from hooklake.shared.format.snapshot import FileSet, Snapshot
 from hooklake.shared.typed import Schema
+from hooklake.shared.zstd import zstd
 from tests.formats.record import ROWS
 from tests.support.world import eventually
 
@@ -57,7 +57,7 @@ def test_every_stored_field_is_read_under_its_name(sample):
         assert files, pattern
         for file in files:
             text = file.read_bytes()
-            for line in (zstandard.decompress(text) if file.suffix else text).splitlines():
+            for line in (zstd.decompress(text) if file.suffix else text).splitlines():
                 read = msgspec.json.encode(msgspec.json.decode(line, type=kind))
                 lost = leaves(json.loads(line)) - leaves(json.loads(read))
                 assert {path for path, _ in lost} <= NEVER_READ, file

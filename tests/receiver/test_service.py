@@ -216,8 +216,9 @@ async def test_unfinished_requests_cannot_fill_the_memory(local):
         await local.send({"id": "a"})
 
 
-async def test_past_the_connection_limit_the_longest_idle_one_is_closed(local, store, monkeypatch):
+async def test_past_the_connection_limit_the_longest_idle_one_is_closed(local, monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
+    await local.start_receiver()
     async with socket_to(local) as (oldest, _), socket_to(local):
         await local.send({"id": "a"})
         assert await oldest.read() == b""

@@ -15,7 +15,7 @@ from hooklake.shared.errors import HooklakeError, RefusedCommit
 from hooklake.shared.format.copies import copy_of
 from hooklake.shared.format.erasures import Erasure, value_digest
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decode_segment, encode_segment
+from hooklake.shared.format.segment import encode_segment, event_blocks
 from hooklake.shared.format.window import BEGINNING, DAY, MINUTE, window_at
 from tests.simulation.fakes import now
 from tests.simulation.process import Process
@@ -88,7 +88,8 @@ class Operator:
 
     def _spooled(self, key):
         files = self.run.directory.glob(f"{self.run.seed}-*/shop/*.zst")
-        events = (event for file in files for event in decode_segment("", file.read_bytes()))
+        blocks = (block for file in files for block in event_blocks("", file.read_bytes()))
+        events = (event for block in blocks for event in block)
         return {(event.event_id, key) for event in events if event.key == key}
 
     async def import_(self):

@@ -6,13 +6,13 @@ import duckdb
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
-import zstandard
 
 from hooklake.compactor.arrow import arrow_schema
 from hooklake.query.embedded import duckdb_dialect
 from hooklake.shared.columns import VARCHAR
 from hooklake.shared.errors import QueryError
 from hooklake.shared.names import RelationNames
+from hooklake.shared.zstd import zstd
 
 ROOT = "s3://simulated/"
 NAMES = RelationNames.of("shop")
@@ -85,7 +85,7 @@ class Reader:
         if (key, body) not in self._files:
             try:
                 rows = _decode(table, key, body)
-            except (ValueError, OSError, zstandard.ZstdError):
+            except (ValueError, OSError, zstd.ZstdError):
                 rows = None
             else:
                 for name, value in zip(
@@ -99,7 +99,7 @@ class Reader:
 def _decode(table, key, body):
     if table.format == "PARQUET":
         return pq.ParquetFile(pa.BufferReader(body)).read(use_threads=False)
-    lines = zstandard.decompress(body) if key.endswith(".zst") else body
+    lines = zstd.decompress(body) if key.endswith(".zst") else body
     options = pyarrow.json.ParseOptions(
         arrow_schema(table.columns.items()), unexpected_field_behavior="ignore"
     )

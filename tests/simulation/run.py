@@ -19,6 +19,7 @@ from hooklake.receiver.batcher import Buffer
 from hooklake.receiver.intake import Intake
 from hooklake.receiver.spool import Spool
 from hooklake.receiver.stats import Outcome, SourceStats
+from hooklake.receiver.writer import StoreHealth
 from hooklake.shared.catalog.publisher import TrinoPublisher
 from hooklake.shared.config import parse_config
 from hooklake.shared.errors import HooklakeError, QueryError, RefusedCommit
@@ -154,6 +155,7 @@ class Run:
                 process.publisher,
                 buffer=Buffer(2**20),
                 spool=spool,
+                health=StoreHealth(),
                 stats=SourceStats(),
                 clock=lambda: now() + skew,
             )

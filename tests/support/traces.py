@@ -3,8 +3,8 @@
 import io
 
 import pyarrow.parquet as pq
-import zstandard
 
+from hooklake.shared.zstd import zstd
 from tests.support.stores import keys_in
 
 
@@ -14,7 +14,7 @@ async def holders_of(store, value):
     for key in await keys_in(store):
         content = (await store.get(key)).body
         if key.endswith(".zst"):
-            content += zstandard.decompress(content)
+            content += zstd.decompress(content)
         elif key.endswith(".parquet"):
             content += str(pq.read_table(io.BytesIO(content)).to_pylist()).encode()
         if value.encode() in content + key.encode():

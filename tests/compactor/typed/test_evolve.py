@@ -46,12 +46,12 @@ def test_fields_become_columns_named_by_their_paths():
     }
 
 
-def test_an_unchanged_schema_is_the_same_object_and_survives_storage():
+def test_an_unchanged_schema_is_equal_and_survives_storage():
     source = Source()
     source.evolve_schema({"a": 1, "meta": {}, "tags": []})
     schema = source.schema
     assert source.evolve_schema({"a": 2, "meta": {}, "tags": []}) == {"a": [2]}
-    assert source.schema is schema
+    assert source.schema == schema
     assert msgspec.json.decode(msgspec.json.encode(schema), type=Schema) == schema
 
 

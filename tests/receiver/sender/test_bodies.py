@@ -6,7 +6,7 @@ import pytest
 
 from hooklake.receiver.sender import TooLarge
 from hooklake.shared.event import MAX_PAYLOAD_BYTES
-from hooklake.shared.payload.document import MAX_EVENTS
+from hooklake.shared.payload.limits import MAX_EVENTS
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX, EventReader
 from tests.receiver.sender.support import FORM, RECEIVED, events, source
 

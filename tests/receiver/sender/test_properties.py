@@ -5,7 +5,7 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hooklake.receiver.sender import Reply, Unauthenticated
+from hooklake.receiver.sender import Reply, Unauthenticated, Unsearchable
 from hooklake.shared.config.model import preset_names
 from hooklake.shared.jsonpath import parse_pattern, render_path
 from hooklake.signing import sample_body
@@ -45,7 +45,12 @@ def test_any_signed_bytes_become_storable_events(body, media_type, claims_gzip):
     headers = {"Content-Type": f"application/{media_type}"}
     for by in OWN:
         sent = signed(by, body, headers | ({"Content-Encoding": "gzip"} if claims_gzip else {}))
-        events = by.receive(sent, NOW)
+        try:
+            events = by.receive(sent, NOW)
+        except Unsearchable:
+            assert by.source.redact
+            assert claims_gzip or not body.isascii() or b"pin" in body or body.startswith(b"x")
+            continue
         assert events or b"[" in body
         msgspec.json.encode(events)
         for event in events:
@@ -78,7 +83,7 @@ def test_a_mangled_request_is_accepted_or_refused_and_nothing_else(by, data):
         sent.query = data.draw(st.sampled_from(["", "validationToken="])) + data.draw(header_text)
         sent.url = f"{URL}?{sent.query}"
     answers = [by.reply(sent, 200), by.reply(sent, 401)]
-    with suppress(Unauthenticated):
+    with suppress(Unauthenticated, Unsearchable):
         answers.append(by.receive(sent, NOW))
     msgspec.json.encode(answers)
     replies = [answer for answer in answers if isinstance(answer, Reply)]

@@ -1,0 +1,46 @@
+"""Reads one source's requests, however costly they are, without holding up another's."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+
+from hooklake.receiver.connections import ClientConnection
+from hooklake.receiver.parsers import Parsed, Parsers
+from hooklake.receiver.sender import Reply, Request, Sender
+from hooklake.shared.event import Event
+
+# A source may take this share of the event loop's time, and run this far ahead of its share.
+LOOP_SHARE = 0.75
+SLACK_SECONDS = 0.04
+
+
+class FairReader:
+    """Light requests are read on the event loop, and heavy ones by a parser. Both take turns."""
+
+    def __init__(self, sender: Sender, parsers: Parsers) -> None:
+        self._sender, self._parsers = sender, parsers
+        self._loop_turn, self._parser_turn = asyncio.Lock(), asyncio.Lock()
+        self._paid_until = 0.0
+
+    async def read(
+        self, request: Request, connection: ClientConnection
+    ) -> Reply | list[Event] | Parsed:
+        """Raises what `Sender.receive` does, or BodyDropped if too many requests are waiting."""
+        now, started = time.time(), time.monotonic()
+        if self._paid_until - started > SLACK_SECONDS:
+            async with connection.droppable(), self._loop_turn:
+                await asyncio.sleep(self._paid_until - time.monotonic() - SLACK_SECONDS)
+            started = time.monotonic()
+        try:
+            if (received := self._sender.receive_if_light(request, now)) is not None:
+                return received
+        finally:
+            spent = time.monotonic() - started
+            self._paid_until = max(self._paid_until, started) + spent / LOOP_SHARE
+
+        async with AsyncExitStack() as turn:
+            async with connection.droppable():
+                await turn.enter_async_context(self._parser_turn)
+                parser = await turn.enter_async_context(self._parsers.free())
+            connection.release()
+            return await parser.parse(self._sender.source, request, now)

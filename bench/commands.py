@@ -6,7 +6,7 @@ from datetime import timedelta
 from itertools import cycle, islice
 
 from bench.events import last_hour, payloads
-from bench.rig import measure
+from tests.support.usage import measure
 from hooklake.receiver.sender import Sender
 from hooklake.shared.config import Source
 from hooklake.shared.config.model import preset_names

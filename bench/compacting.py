@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.events import last_hour, write_window
 from bench.load import flood
 from bench.receiving import bodies, on_two_cores, receiver_of
-from bench.rig import measure
+from tests.support.usage import measure
 from hooklake.shared.sql import identifier
 from tests.support.servers import ROOT
 from tests.support.world import HOOKLAKE

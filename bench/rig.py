@@ -65,28 +65,6 @@ def _figure(value):
     return f"{value:>11,.{0 if value >= 100 else 2}f}"
 
 
-class Usage(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak_mib: float
-
-
-# A small parent, since a child's peak memory starts at that of the process that forked it.
-MEASURE = """
-import json, resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-seconds, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps([seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024]))
-"""
-
-
-def measure(command, cwd=None):
-    """What a whole process takes, start-up included."""
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], cwd=cwd)
-    return Usage(*json.loads(output))
-
-
 async def timed(awaitable):
     started = time.perf_counter()
     await awaitable
@@ -97,8 +75,3 @@ def pin(pid, *cores):
     for thread in Path(f"/proc/{pid}/task").iterdir():
         with suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cores)
-
-
-def peak_mib(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

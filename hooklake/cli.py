@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Exit, FileBinaryRead, Option, Typer
 
 from hooklake import commands
-from hooklake.output import OutputFormat, write_rows
+from hooklake.output import OutputFormat, configure_stdout, write_rows
 from hooklake.shared.errors import HooklakeError
 
 if TYPE_CHECKING:
@@ -49,14 +50,41 @@ PrivateKey = Annotated[
 ]
 Override = Annotated[str | None, Option(metavar="PATH", help="In place of the source's own.")]
 
+# `import` and `register` share these options.
+Kind = Annotated[
+    str | None, Option("--as", metavar="KIND", help="json, csv, parquet, orc, avro or text.")
+]
+Records = Annotated[
+    str | None, Option(metavar="PATH", help="Where the records are, such as $.data.")
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="Of text files.")]
+DecimalMark = Annotated[Literal[".", ","] | None, Option(help="The decimal mark in a CSV.")]
+DayFirst = Annotated[
+    bool | None, Option("--day-first/--month-first", help="How a CSV writes 01/02/2027.")
+]
+HeaderRows = Annotated[
+    int, Option(min=1, metavar="N", help="The rows of a CSV's header, from its names down.")
+]
+FooterRows = Annotated[
+    int | None, Option(min=0, metavar="N", help="The rows to leave out at a CSV's end.")
+]
+
 
 def main() -> None:
     # Leave by an exception, so that temporary files are removed and the lease is freed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    configure_stdout()
     try:
-        app(prog_name="hooklake")
+        # Closing writes the last of the output, which may fail too.
+        with sys.stdout or nullcontext():
+            app(prog_name="hooklake")
+    except BrokenPipeError:
+        sys.exit(1)
     except HooklakeError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        cause = filter(None, [error.strerror or str(error) or repr(error), error.filename])
+        sys.exit(f"Error: {': '.join(map(str, cause))}")
 
 
 def _with_lake(path: Path, command: Callable[["Lake"], Awaitable[bool | None]]) -> None:
@@ -316,22 +344,51 @@ def erase(
 @app.command("import")
 def import_(
     source: OneSource,
-    files: Annotated[
-        list[Path],
+    paths: Annotated[
+        list[str],
         Argument(
-            metavar="FILE...", exists=True, dir_okay=False, help="JSON lines, also .gz or .zst."
+            metavar="PATH...", help="Files or directories, local or s3://, or - for standard input."
         ),
     ],
     id: Override = None,
-    type: Override = None,
+    type: Annotated[
+        str | None,
+        Option(metavar="PATH|TYPE", help="In place of the source's own, or one type for all."),
+    ] = None,
     key: Override = None,
     time: Override = None,
+    column_type: Annotated[
+        list[str] | None, Option(metavar="NAME=TYPE", help="A column's type, in a table.")
+    ] = None,
+    kind: Kind = None,
+    records: Records = None,
+    encoding: Encoding = "utf-8-sig",
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+    header_rows: HeaderRows = 1,
+    footer_rows: FooterRows = None,
     config: ConfigFile = CONFIG,
 ) -> None:
-    """Load past events from JSON lines."""
-    paths = {"id": id, "type": type, "key": key, "time": time}
-    overrides = {name: path for name, path in paths.items() if path}
-    _with_lake(config, lambda lake: commands.rewrites.import_files(lake, source, files, overrides))
+    """Load past events from files."""
+    from hooklake.files.formats import ReadOptions, parse_records, parse_types
+
+    options = ReadOptions(
+        encoding,
+        decimal,
+        day_first,
+        header_rows,
+        footer_rows,
+        parse_records(records),
+        parse_types(column_type),
+    )
+    given = {"id": id, "type": type, "key": key, "time": time}
+    overrides = {name: value for name, value in given.items() if value}
+    _with_lake(
+        config,
+        lambda lake: commands.rewrites.import_files(
+            lake, source, paths, overrides, kind=kind, options=options
+        ),
+    )
 
 
 @app.command()
@@ -368,25 +425,41 @@ def drop(
 @app.command()
 def register(
     name: Annotated[str, Argument(metavar="NAME")],
-    path: Annotated[str, Argument(metavar="PATH", help="A file or directory, local or s3://.")],
-    kind: Annotated[
-        str | None, Option("--as", metavar="KIND", help="jsonl, csv, parquet, orc, avro or text.")
+    path: Annotated[
+        str,
+        Argument(
+            metavar="PATH", help="A file or directory, local or s3://, or - for standard input."
+        ),
+    ],
+    type: Annotated[
+        list[str] | None, Option(metavar="NAME=TYPE", help="A column's type, such as zip=varchar.")
     ] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="Of text files.")] = "utf-8-sig",
-    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark in a CSV.")] = None,
-    day_first: Annotated[
-        bool | None, Option("--day-first/--month-first", help="How a CSV writes 01/02/2027.")
-    ] = None,
+    kind: Kind = None,
+    records: Records = None,
+    encoding: Encoding = "utf-8-sig",
+    decimal: DecimalMark = None,
+    day_first: DayFirst = None,
+    header_rows: HeaderRows = 1,
+    footer_rows: FooterRows = None,
     connection: ConnectionOption = "default",
     format: FormatOption = TABLE,
     config: ConfigFile = CONFIG,
 ) -> None:
     """Make a file or directory a table."""
-    from hooklake.files.formats import ReadOptions
+    from hooklake.files.formats import ReadOptions, parse_records, parse_types
     from hooklake.files.register import register
 
+    options = ReadOptions(
+        encoding,
+        decimal,
+        day_first,
+        header_rows,
+        footer_rows,
+        parse_records(records),
+        parse_types(type),
+    )
+
     async def run(lake: "Lake") -> None:
-        options = ReadOptions(encoding, decimal, day_first)
         table = await register(lake, name, path, kind=kind, options=options, connection=connection)
         types = table.columns | dict.fromkeys(table.partitioned_by, "varchar")
         write_rows(

@@ -1,6 +1,8 @@
 """Results on standard output, as a table, JSON lines or CSV. All else on standard error."""
 
+import codecs
 import csv
+import io
 import re
 import sys
 from base64 import b64encode
@@ -26,6 +28,12 @@ class OutputFormat(StrEnum):
     CSV = "csv"
 
 
+def configure_stdout(encoding: str | None = None) -> None:
+    """Write a character that the encoding lacks as its escape, such as `\\u20ac`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def write_rows(
     format: OutputFormat,
     names: Sequence[str],
@@ -33,10 +41,11 @@ def write_rows(
     *,
     clip: bool = True,
 ) -> None:
-    """With `clip`, a table on a terminal cuts long values short."""
+    """JSON and CSV are always UTF-8. With `clip`, a table on a terminal cuts long values short."""
     if format is OutputFormat.JSON:
         keys = distinct(names)
-        sys.stdout.writelines(_json(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
+        configure_stdout(encoding="utf-8")
+        sys.stdout.writelines(json_text(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
     elif format is OutputFormat.CSV:
         write_csv(chain([names], rows))
     else:
@@ -49,6 +58,7 @@ def write_csv(rows: Iterable[Sequence[object]]) -> None:
         is_formula = isinstance(value, str) and FORMULA.match(value)
         return f"'{value}" if is_formula else text(value)
 
+    configure_stdout(encoding="utf-8")
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(cell, row) for row in rows)
 
 
@@ -61,7 +71,7 @@ def text(value: object) -> str:
         case bytes():
             return b64encode(value).decode()
         case bool() | dict() | list() | tuple():
-            return _json(value)
+            return json_text(value)
     return str(value)
 
 
@@ -98,10 +108,12 @@ def progress(action: str, total: int) -> Iterator[Callable[[int], None]]:
 
 def _write_table(names: Sequence[str], rows: Iterable[Sequence[object]], clip: bool) -> None:
     limit = TERMINAL_CELL_WIDTH if clip else sys.maxsize
+    is_unicode = codecs.lookup(sys.stdout.encoding or "utf-8").name.startswith("utf")
+    rule, ellipsis = "─…" if is_unicode else "-~"
 
     def cell(value: object) -> str:
         shown = printable(value)
-        return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+        return shown if len(shown) <= limit else shown[: limit - 1] + ellipsis
 
     sample = list(islice(rows, SAMPLED_ROWS))
     columns = list(zip(names, *sample, strict=True))
@@ -112,7 +124,7 @@ def _write_table(names: Sequence[str], rows: Iterable[Sequence[object]], clip: b
         str.rjust if any(isinstance(each, Number) for each in column) else str.ljust
         for column in columns
     ]
-    for row in chain([names, ["─" * width for width in widths]], sample, rows):
+    for row in chain([names, [rule * width for width in widths]], sample, rows):
         cells = zip(aligners, row, widths, strict=True)
         print("  ".join(align(cell(value), width) for align, value, width in cells).rstrip())
 
@@ -121,7 +133,7 @@ def distinct(names: Sequence[str]) -> list[str]:
     return [f"{name}_{at + 1}" if name in names[:at] else name for at, name in enumerate(names)]
 
 
-def _json(value: object) -> str:
+def json_text(value: object) -> str:
     import msgspec
 
     return msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value).decode()

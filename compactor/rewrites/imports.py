@@ -1,12 +1,11 @@
-"""`import`: past events from JSON lines, each into the day of its time."""
+"""`import`: past events, each into the day of its time."""
 
 import asyncio
-import hashlib
-import io
 import json
 import os
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -23,32 +22,36 @@ from hooklake.compactor.windows import WindowCompactor
 from hooklake.shared.config import Source, parse_config
 from hooklake.shared.disk import scratch_file
 from hooklake.shared.errors import InputError
-from hooklake.shared.event import MAX_PAYLOAD_BYTES, Event
+from hooklake.shared.event import EVENT_OVERHEAD_BYTES, Event
 from hooklake.shared.format.erasures import read_erasures
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import encode_lines
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import DAY, MINUTE, day_of, window_at
-from hooklake.shared.payload.reader import GENERATED_ID_PREFIX, EventReader
+from hooklake.shared.payload.reader import as_text
 
-NO_TIME = datetime.min  # noqa: DTZ901
+# A `type` that starts like this says where to find the type. Any other is the type itself.
+PLACE = re.compile(r"\s*(\$\s*([.\[|]|$)|header:|batch:)")
+# No row stores this header. `rebuild` keeps a value that came from a header that was not stored.
+UNSTORED_HEADER = "header:hooklake-imported-type"
 
 
-async def import_files(
-    compactor: SourceCompactor, paths: Sequence[Path], overrides: dict[str, str], progress: Progress
+async def import_events(
+    compactor: SourceCompactor,
+    events: Iterable[Event],
+    overrides: dict[str, str],
+    progress: Progress,
 ) -> tuple[int, int]:
-    """Return how many events were added, and how many were skipped."""
-    source, added = overridden(compactor.log.source, overrides), 0
-    if not source.time:
-        raise InputError(
-            f"{source.name} does not say when an event happened: set `time`, or pass --time"
-        )
+    """Return how many events were added, and how many were skipped.
+
+    The events are taken in a thread, so they may come from a blocking reader. `overrides` are the
+    settings that they were read with in place of the source's own.
+    """
+    added = 0
     with scratch_file() as scratch:
-        # Every line is read before anything is written, so a bad one stops the whole import.
-        days = Days(scratch, source, now=await compactor.log.store.now())
-        with progress("Reading", sum(path.stat().st_size for path in paths)) as advance:
-            for path in paths:
-                await asyncio.to_thread(days.add, _events_in(path, source, advance))
+        # Every event is read before anything is written, so a bad one stops the whole import.
+        days = Days(scratch, compactor.log.source, now=await compactor.log.store.now())
+        await asyncio.to_thread(days.add, events)
 
         async def rewrite(state: State) -> None:
             nonlocal added
@@ -61,9 +64,17 @@ async def import_files(
 
 def overridden(source: Source, overrides: dict[str, str]) -> Source:
     """A file has no headers, so its events may hold their id or type elsewhere."""
+    if constant_type(overrides):
+        overrides = overrides | {"type": UNSTORED_HEADER}
     document = {"sources": {source.name: {"auth": {"type": "none"}, **overrides}}}
     parsed = parse_config(document, Path()).source(source.name)
     return source.model_copy(update={name: getattr(parsed, name) for name in overrides})
+
+
+def constant_type(overrides: dict[str, str]) -> str | None:
+    """The type of every event, if the overrides give a type and not the place of one."""
+    given = overrides.get("type", "")
+    return None if PLACE.match(given) else as_text(given)
 
 
 async def _import(
@@ -112,7 +123,7 @@ class Days:
         self.last_window = datetime.min.replace(tzinfo=UTC)
         self._scratch, self._source, self._now = scratch, source, now
 
-    def add(self, events: Iterator[Event]) -> None:
+    def add(self, events: Iterable[Event]) -> None:
         by_day, size = defaultdict[datetime, list[Event]](list), 0
         for event in events:
             window = window_at(
@@ -124,7 +135,7 @@ class Days:
                 )
             self.last_window = max(self.last_window, window)
             by_day[day_of(window)].append(event)
-            if (size := size + len(event.payload or "")) >= CHUNK_BYTES:
+            if (size := size + len(event.payload or "") + EVENT_OVERHEAD_BYTES) >= CHUNK_BYTES:
                 self._append(by_day)
                 size = 0
         self._append(by_day)
@@ -145,35 +156,3 @@ class Days:
             self._scratch.write(lines)
             self.events += len(events)
         self._scratch.flush()
-
-
-def _events_in(path: Path, source: Source, advance: Callable[[int], None]) -> Iterator[Event]:
-    reader, copies, number = EventReader(source), Counter[bytes](), 0
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as file:
-            for number, line in enumerate(
-                iter(lambda: file.readline(MAX_PAYLOAD_BYTES + 2), ""), 1
-            ):
-                if not (text := line.strip()):
-                    continue
-                event = reader.read(text, {}, NO_TIME)
-                if event.payload is None:
-                    raise InputError(
-                        f"{path}, line {number}: {event.problem}. Give one JSON event a line"
-                    )
-                if event.event_time == NO_TIME:
-                    raise InputError(
-                        f"{path}, line {number}: no ISO or epoch time at {source.time}"
-                    )
-                event.received_at = event.event_time
-                if event.event_id.startswith(GENERATED_ID_PREFIX):
-                    # The same on every import, and different for two equal lines.
-                    digest = hashlib.sha256(text.encode()).digest()[:16]
-                    copies[digest] += 1
-                    event.event_id = f"{GENERATED_ID_PREFIX}{digest.hex()}_{copies[digest]}"
-                yield event
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 after line {number}: save it as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    advance(path.stat().st_size)

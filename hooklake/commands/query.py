@@ -11,6 +11,8 @@ from hooklake.shared.lake import Lake
 async def query(
     lake: Lake, sql: str, connection: str, format: OutputFormat, output: Path | None
 ) -> None:
+    # Under an ASCII locale, Python leaves the other bytes of an argument undecoded.
+    sql = sql.encode(errors="surrogateescape").decode(errors="replace")
     engine, sql = engine_for(lake, connection), sql.strip().removesuffix(";")
     if not output:
         await engine.read(sql, partial(write_rows, format))

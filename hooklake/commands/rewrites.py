@@ -1,23 +1,45 @@
 """`import` and `rebuild`."""
 
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from datetime import datetime
 from pathlib import Path
 
 from hooklake.commands.erase import deletion_promise
-from hooklake.compactor.rewrites.imports import import_files as import_events
+from hooklake.compactor.rewrites.imports import constant_type, import_events
 from hooklake.compactor.rewrites.rebuild import rebuild as rebuild_events
 from hooklake.compactor.source import compactor_for
+from hooklake.files.events import FileEvents
+from hooklake.files.formats import ReadOptions
+from hooklake.files.inputs import open_inputs
 from hooklake.output import counted, progress
 from hooklake.shared.errors import InputError
 from hooklake.shared.format.snapshot import State
 from hooklake.shared.lake import Lake
 
 
-async def import_files(lake: Lake, name: str, paths: list[Path], overrides: dict[str, str]) -> None:
-    compactor = compactor_for(lake, lake.config.source(name))
-    added, skipped = await import_events(compactor, paths, overrides, progress)
+async def import_files(
+    lake: Lake,
+    name: str,
+    paths: Sequence[str | Path],
+    overrides: dict[str, str],
+    *,
+    kind: str | None = None,
+    options: ReadOptions | None = None,
+) -> None:
+    source = lake.config.source(name)
+    reader = FileEvents(source, overrides, options or ReadOptions())
+    async with AsyncExitStack() as stack:
+        inputs = [
+            await stack.enter_async_context(open_inputs(lake.config.store, str(path)))
+            for path in paths
+        ]
+        added, skipped = await import_events(
+            compactor_for(lake, source), reader.read(inputs, kind), overrides, progress
+        )
+    of_type = f" of the type {type_!r}" if (type_ := constant_type(overrides)) else ""
     print(
-        f"Imported {counted(added, 'event')} into {name}. "
+        f"Imported {counted(added, 'event')}{of_type} into {name}. "
         f"{skipped:,} were there already, repeated or erased."
     )
 

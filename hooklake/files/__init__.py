@@ -1,1 +1,1 @@
-"""`register`: an analyst's own files as tables, to join events to."""
+"""Reading people's own files: as tables for `register`, and as events for `import`."""

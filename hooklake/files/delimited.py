@@ -5,28 +5,22 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import combinations
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hooklake.files.formats import MAX_LINE_BYTES, ReadOptions
+from hooklake.files.cells import Cells, keep_different
+from hooklake.files.formats import MAX_RECORD_BYTES, FileFormat, ReadOptions
+from hooklake.files.hive import check_distinct
 from hooklake.files.inputs import InputFile
-from hooklake.files.names import check_columns
-from hooklake.files.spellings import SHORT_YEAR, SPELLINGS, Spelling
-from hooklake.shared.columns import VARCHAR, Column, ColumnType
+from hooklake.shared.columns import Column
 from hooklake.shared.errors import InputError
 
 SEPARATORS = ",;\t|"
 HEAD_CHARACTERS = 2**17
-# A typeset minus, and an amount as accountants write a loss: (3.75) or 3.75-.
-NEGATIVE = r"^(?:\x{2212}(.*)|\((.*[.,]\d+)\)|(.*[.,]\d+)-)$"
-# No value, in a column whose other cells are not text.
-PLACEHOLDERS = pa.array(
-    ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "-", "\\N"]
-)
+INDEX_COLUMN = "column_1"
 
 
 class CsvLayout(NamedTuple):
@@ -35,30 +29,39 @@ class CsvLayout(NamedTuple):
     names: list[str]
 
 
-class Csv:
-    native: str | None = None
-
+class Csv(FileFormat):
     def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self._columns: dict[str, _Cells] = {}
+        super().__init__(options)
+        self._columns: dict[str, Cells] = {}
+        self._layouts: dict[InputFile, CsvLayout] = {}
 
     def survey(self, file: InputFile) -> None:
-        layout = _layout(file, self._options.encoding)
+        layout = self._layouts[file] = _layout(file, self.options.encoding)
         for name in filter(None, layout.names):
-            self._columns.setdefault(name, _Cells(name, self._options, layout.separator))
+            cells = Cells(name, self.options, points_may_group=layout.separator == ";")
+            self._columns.setdefault(name, cells)
         last = None
-        for rows in self._text(file, layout):
-            for name, cells in zip(rows.column_names, rows.columns, strict=True):
-                self._columns[name].add(cells.combine_chunks())
+        for rows in self._text(file):
+            for name in rows.column_names:
+                self._columns[name].add(rows[name].combine_chunks())
             last = rows[0][-1].as_py()
-        if re.fullmatch(r"(?i)(grand )?(total|sum)s?:?", last or ""):
-            raise InputError(f"its last row, {last!r}, adds up the others: remove it")
+        is_total = re.fullmatch(r"(?i)(grand )?(total|sum)s?:?", last or "")
+        if is_total and self.options.footer_rows is None:
+            raise InputError(
+                f"its last row, {last!r}, may add up the others: "
+                "pass --footer-rows 1 to leave it out, or --footer-rows 0 to keep it"
+            )
 
     def columns(self) -> Sequence[Column]:
-        return [Column(name, cells.decide()) for name, cells in self._columns.items()]
+        columns = self._columns.values()
+        for cells in columns:
+            cells.decide()
+        keep_different(columns, (rows for file in self._layouts for rows in self._text(file)))
+        self.notes = [cells.note for cells in columns if cells.note]
+        return [Column(cells.name, cells.type) for cells in columns]
 
     def read(self, file: InputFile) -> Iterator[pa.Table]:
-        for rows in self._text(file, _layout(file, self._options.encoding)):
+        for rows in self._text(file):
             yield pa.table(
                 {
                     name: self._columns[name].read(rows[name].combine_chunks())
@@ -66,12 +69,23 @@ class Csv:
                 }
             )
 
-    def _text(self, file: InputFile, layout: CsvLayout) -> Iterator[pa.Table]:
+    def _text(self, file: InputFile) -> Iterator[pa.Table]:
+        """The rows between the header and the footer."""
+        to_skip, held = self.options.header_rows - 1, None
+        for rows in self._filled_rows(file, self._layouts[file]):
+            rows, to_skip = rows[to_skip:], max(0, to_skip - len(rows))
+            rows = pa.concat_tables([held, rows]) if held else rows
+            end = max(0, len(rows) - (self.options.footer_rows or 0))
+            held = rows[end:]
+            if end:
+                yield rows[:end]
+
+    def _filled_rows(self, file: InputFile, layout: CsvLayout) -> Iterator[pa.Table]:
         """The rows that are not blank, trimmed, with null for an empty cell."""
         ragged = []
 
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            if row.text.strip(f"{layout.separator} \t\r\x1a"):
+            if row.text.strip(f"{layout.separator} \t\r\x1a`"):
                 ragged.append(f"{row.text[:60]!r} has {row.actual_columns} cells")
             return "skip"
 
@@ -81,10 +95,10 @@ class Csv:
                 stream,
                 pyarrow.csv.ReadOptions(
                     use_threads=False,
-                    block_size=MAX_LINE_BYTES // 8,
+                    block_size=MAX_RECORD_BYTES // 8,
                     skip_rows=layout.skipped_lines,
                     column_names=positions,
-                    encoding=self._options.encoding,
+                    encoding=self.options.encoding,
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,
@@ -99,70 +113,6 @@ class Csv:
                     yield rows
         if ragged:
             raise InputError(f"the row {ragged[0]}, and the header {len(positions)}: mend it")
-
-
-class _Cells:
-    """The spellings that all of a column's cells have in common."""
-
-    def __init__(self, name: str, options: ReadOptions, separator: str) -> None:
-        self._name, self._separator = name, separator
-        self._example: str | None = None
-        self._has_short_years = True
-        self._spellings = [
-            spelling
-            for spelling in SPELLINGS
-            if None in (spelling.decimal, options.decimal) or spelling.decimal == options.decimal
-            if None in (spelling.day_first, options.day_first)
-            or spelling.day_first == options.day_first
-        ]
-        self._disputes: dict[tuple[Spelling, Spelling], str] = {}
-
-    def add(self, cells: pa.Array) -> None:
-        if not (self._spellings or self._has_short_years):
-            return
-        if not len(cells := _bare(cells).drop_null()):
-            return
-        self._example = self._example or cells[0].as_py()
-        self._has_short_years &= pc.all(pc.match_substring_regex(cells, SHORT_YEAR)).as_py()
-        readings = {
-            each: values for each in self._spellings if (values := each.read(cells)) is not None
-        }
-        self._spellings = list(readings)
-        for pair in combinations(readings, 2):
-            are_rivals = len({(each.decimal, each.day_first) for each in pair}) > 1
-            if are_rivals and len(differing := cells.filter(_differ(*map(readings.get, pair)))):
-                self._disputes.setdefault(pair, differing[0].as_py())
-
-    def decide(self) -> ColumnType:
-        if not self._example:
-            self._spellings = []
-        elif self._has_short_years and not self._spellings and "." not in self._example:
-            raise InputError(f"{self._name!r} holds {self._example!r}: write years in four digits")
-        for (chosen, other), cell in self._disputes.items():
-            if other in self._spellings and chosen == self._spellings[0]:
-                if chosen.day_first is not None:
-                    raise InputError(
-                        f"{self._name!r} holds {cell!r}: pass --day-first or --month-first"
-                    )
-                # Where commas separate, 1.234 is what it seems.
-                if "," in cell or self._separator == ";":
-                    raise InputError(
-                        f"{self._name!r} holds {cell!r}: say which mark is decimal with --decimal"
-                    )
-        return self._spellings[0].type if self._spellings else VARCHAR
-
-    def read(self, cells: pa.Array) -> pa.Array:
-        return self._spellings[0].read(_bare(cells)) if self._spellings else cells
-
-
-def _differ(first: pa.Array, second: pa.Array) -> pa.Array:
-    common = pa.float64() if pa.types.is_integer(first.type) else first.type
-    return pc.not_equal(first.cast(common, safe=False), second.cast(common, safe=False))
-
-
-def _bare(cells: pa.Array) -> pa.Array:
-    cells = pc.replace_substring_regex(cells, NEGATIVE, r"-\1\2\3")
-    return pc.if_else(pc.is_in(cells, PLACEHOLDERS), None, cells)
 
 
 def _without_filler(rows: pa.Table, names: list[str]) -> pa.Table:
@@ -188,8 +138,7 @@ def _layout(file: InputFile, encoding: str) -> CsvLayout:
     if not (found := [each for each in layouts if each]):
         raise InputError("it is empty")
     layout = max(found, key=lambda each: each[0])[1]
-    names = [name for name in layout.names if name]
-    check_columns([Column(name, VARCHAR) for name in names])
+    check_distinct(names := [name for name in layout.names if name])
     if all(re.fullmatch(r"[-\d.,/: ]+", name) for name in names):
         raise InputError(
             f"its first row starts with {names[0]!r}: add a header with the columns' names"
@@ -210,6 +159,9 @@ def _layout_by(separator: str, lines: list[str]) -> tuple[tuple[bool, int, int],
     used = len({position for _, cells in rows for position, cell in enumerate(cells) if cell})
     least = 1 if used == 1 else max(2, (used + 1) // 2)
     line, names = next((row for row in rows if sum(map(bool, row[1])) >= least), rows[0])
+    # pandas and R write their index in a first column that has no name.
+    if not names[0] and all(names[1:]) and any(cells[0] for at, cells in rows if at > line):
+        names = [INDEX_COLUMN, *names[1:]]
     alike = sum(len(cells) == len(names) for at, cells in rows if at >= line)
     # Prose in one column may have the odd comma.
     splits = (

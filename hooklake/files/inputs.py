@@ -1,10 +1,11 @@
-"""The files under a path, local or in a bucket, with their `name=value` directories."""
+"""The files under a path, local, in a bucket or piped in, with their `name=value` directories."""
 
 import asyncio
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -13,20 +14,27 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from hooklake.compactor.store_file import StoreFile
+from hooklake.shared.config import StoreSettings
+from hooklake.shared.disk import scratch_file
 from hooklake.shared.errors import InputError
-from hooklake.shared.store import Store
+from hooklake.shared.store import Store, open_store
+from hooklake.shared.threads import in_daemon_thread
 
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+# The suffix that a stream would have as a file, by its first bytes.
+COMPRESSED_STARTS = {b"\x1f\x8b": ".gz", b"\x28\xb5\x2f\xfd": ".zst", b"BZh9": ".bz2"}
 READ_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file that can be read more than once."""
+
     url: str
     relative: PurePosixPath
     size: int
     open_stored: Callable[[], io.RawIOBase]
-    advance: Callable[[int], None] = lambda _: None
+    advance: Callable[[int], None] = field(default=lambda _: None, compare=False)
 
     @property
     def compression(self) -> str | None:
@@ -46,8 +54,8 @@ class InputFile:
         stored = pa.PythonFile(_Counted(self.open_stored(), self.advance), "r")
         return pa.CompressedInputStream(stored, self.compression) if self.compression else stored
 
-    def text(self, encoding: str) -> IO[str]:
-        return io.TextIOWrapper(self.open(), encoding)
+    def text(self, encoding: str, newline: str | None = None) -> IO[str]:
+        return io.TextIOWrapper(self.open(), encoding, newline=newline)
 
     def counted(self, advance: Callable[[int], None]) -> "InputFile":
         """The same file, reporting the bytes that are read from it."""
@@ -59,9 +67,12 @@ class InputFile:
         try:
             yield self
         except UnicodeError:
-            raise InputError(f"{self.url} is not UTF-8: save it so, or pass --encoding") from None
+            raise InputError(
+                f"{self.url} is not UTF-8: pass --encoding with the one it has, "
+                "such as windows-1252 or utf-16"
+            ) from None
         except (InputError, OSError, EOFError, LookupError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"{self.url}: {error}") from None
+            raise InputError(f"{self.url}: {str(error) or type(error).__name__}") from None
 
 
 class _Counted(io.BufferedReader):
@@ -74,7 +85,37 @@ class _Counted(io.BufferedReader):
         return data
 
 
-def local_inputs(path: Path) -> list[InputFile]:
+@asynccontextmanager
+async def open_inputs(settings: StoreSettings, path: str) -> AsyncIterator[list[InputFile]]:
+    """The files at a local path or an `s3://` URL, or standard input for `-`."""
+    if path.startswith("s3://"):
+        name, _, key = path.removeprefix("s3://").rstrip("/").partition("/")
+        async with open_store(settings.model_copy(update={"url": f"s3://{name}"})) as bucket:
+            yield await _bucket_inputs(bucket, key)
+    elif path == "-" or await asyncio.to_thread(Path(path).is_fifo):
+        with scratch_file() as scratch:
+            yield [await in_daemon_thread(partial(_copied_stream, path, scratch))]
+    else:
+        yield await asyncio.to_thread(_local_inputs, Path(path))
+
+
+def _copied_stream(path: str, scratch: IO[bytes]) -> InputFile:
+    """A pipe can be read only once, so keep what it gives."""
+    with io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path) as stream:
+        shutil.copyfileobj(stream, scratch)
+    size = scratch.tell()
+    scratch.seek(0)
+    head = scratch.read(4)
+    suffixes = (suffix for start, suffix in COMPRESSED_STARTS.items() if head.startswith(start))
+    return InputFile(
+        "standard input" if path == "-" else path,
+        PurePosixPath(Path(path).name if Path(path).suffix else f"stream{next(suffixes, '')}"),
+        size,
+        partial(io.FileIO, f"/dev/fd/{scratch.fileno()}"),
+    )
+
+
+def _local_inputs(path: Path) -> list[InputFile]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     root, files = (path, sorted(path.rglob("*"))) if path.is_dir() else (path.parent, [path])
@@ -91,7 +132,7 @@ def local_inputs(path: Path) -> list[InputFile]:
     return _visible(found, str(path)) if path.is_dir() else found
 
 
-async def bucket_inputs(bucket: Store, key: str) -> list[InputFile]:
+async def _bucket_inputs(bucket: Store, key: str) -> list[InputFile]:
     """The files in the directory at the key, or else the one object at that key."""
     root = f"{key}/" if key else ""
     if not (entries := [entry async for entry in bucket.list(root)]):

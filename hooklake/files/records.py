@@ -1,66 +1,116 @@
-"""Exact column types from every one of a file's JSON records, and the records as those types."""
+"""JSON as a table: exact column types from every one of its records, and the rows."""
 
-import json
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from hooklake.compactor.typed.arrays import READERS
-from hooklake.compactor.typed.decode import EXACT_DECODER, RepeatedKey
+from hooklake.compactor.typed.decode import EXACT_DECODER, NumberText, RepeatedKey
 from hooklake.compactor.typed.documents import Values
 from hooklake.compactor.typed.profile import Profile, Profiler
+from hooklake.files.formats import JSON, FileFormat, ReadOptions, in_chunks
+from hooklake.files.hive import are_field_names, hive_type
+from hooklake.files.inputs import InputFile
+from hooklake.files.scanner import scan
 from hooklake.shared.columns import BIGINT, BOOLEAN, DOUBLE, VARCHAR, Array, Column, ColumnType, Row
 from hooklake.shared.errors import InputError
 from hooklake.shared.jsonpath import Pattern, render_path
 
 MAX_DEPTH = 32
 MAX_KEYS = 2000
-TOO_DEEP = f"the JSON is nested over {MAX_DEPTH} levels deep"
-CONTAINERS = {"object": "an object", "list": "a list"}
+# Trino reads no other compression of JSON lines.
+NATIVE_COMPRESSIONS = None, "gzip", "zstd"
 
 
-def decode_record(text: str) -> dict[str, Any]:
+class JsonRecords(FileFormat):
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._profiler = RecordProfiler()
+        self.native = "JSON" if options == ReadOptions() else None
+
+    def survey(self, file: InputFile) -> None:
+        with file.open() as stream:
+            # Trino does not read a byte order mark.
+            if stream.read(1) != b"{" or file.compression not in NATIVE_COMPRESSIONS:
+                self.native = None
+        for records in self._records(file):
+            self._profiler.add(Values(records))
+
+    def columns(self) -> Sequence[Column]:
+        root, columns = self._profiler.root, []
+        for name, profile in root.children.items():
+            type_ = exact_type(profile)
+            if not is_plain(profile):
+                self.native = None
+            if root.objects == 1 and profile.elements and profile.elements.objects > 1:
+                self.notes.append(
+                    f"The table has one row. For a row for each item of {name!r}, "
+                    f"register it with --records '{render_path([name])}'."
+                )
+            if wanted := self.options.types.get(name.lower()):
+                type_ = JSON if wanted == JSON or _is_nested(profile) else VARCHAR
+            columns.append(Column(name, type_))
+        self._row = Row(tuple(columns))
+        return [Column(name, hive_type(type_)) for name, type_ in columns]
+
+    def read(self, file: InputFile) -> Iterator[pa.Table]:
+        for records in self._records(file):
+            try:
+                yield pa.Table.from_struct_array(array_as(self._row, Values(records)))
+            except RecursionError:
+                raise InputError("the JSON is nested too deeply") from None
+
+    def _records(self, file: InputFile) -> Iterator[list[dict[str, Any]]]:
+        with scan(file, self.options.encoding) as scanner:
+            records = scanner.records(self.options.records)
+            yield from in_chunks((_decode(text, line), len(text)) for text, line in records)
+            if not scanner.is_lines:
+                self.native = None
+
+
+def _decode(text: bytes, line: int) -> dict[str, Any]:
+    if not text.startswith(b"{"):
+        raise InputError(f"line {line}: {text[:30].decode(errors='ignore')} is not a JSON object")
     try:
-        record = EXACT_DECODER.decode(text)
-    except RecursionError:
-        raise InputError(TOO_DEEP) from None
-    except ValueError as error:
-        if isinstance(error, json.JSONDecodeError) and error.msg == "Extra data":
-            raise InputError("a second value follows the first: give one a line") from None
-        raise InputError(
-            f"not JSON ({getattr(error, 'msg', error)}): give one object a line"
-        ) from None
-    if type(record) is not dict:
-        raise InputError("not a JSON object: give one object a line")
+        # Half of a surrogate pair is valid JSON, but no column can hold it. msgspec refuses it.
+        if b"\\ud" in text or b"\\uD" in text:
+            msgspec.json.decode(text, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        raise InputError(f"line {line}: {error}") from None
+    record: dict[str, Any] = EXACT_DECODER.decode(text.decode())
     return record
 
 
 class RecordProfiler(Profiler):
-    """Refuses what no table can hold, rather than leave it out."""
+    """Leaves out the keys of a nested object that no row can hold, and marks that it did."""
 
     def descends(self, path: Pattern, container: type) -> bool:
-        if len(path) >= MAX_DEPTH:
-            raise InputError(TOO_DEEP)
-        return True
+        return len(path) < MAX_DEPTH
 
     def admits(self, profile: Profile, path: Pattern, key: str) -> bool:
-        if isinstance(key, RepeatedKey):
-            raise InputError(f"{_name((*path, key))} appears twice in one object: keep one")
-        if len(profile.children) == MAX_KEYS:
-            raise InputError(f"{_name(path)} has over {MAX_KEYS:,} keys: make them a list")
-        return True
+        is_repeated = isinstance(key, RepeatedKey)
+        if not is_repeated and len(profile.children) < MAX_KEYS:
+            return True
+        if path:
+            profile.skipped_keys = True
+            return False
+        if is_repeated:
+            raise InputError(f"{str(key)!r} appears twice in one record: keep one")
+        raise InputError(f"the records have over {MAX_KEYS:,} keys: nest some in an object")
 
 
-def exact_type(profile: Profile, path: Pattern = ()) -> ColumnType:
+def exact_type(profile: Profile) -> ColumnType:
     """The type that holds every value. The order of the records does not change it."""
-    kinds = set(profile.kinds)
-    if len(shapes := {CONTAINERS.get(kind, "a scalar") for kind in kinds}) > 1:
-        raise InputError(f"{_name(path)} holds both {' and '.join(sorted(shapes))}")
-    if children := profile.children.items():
-        return Row(tuple(Column(key, exact_type(child, (*path, key))) for key, child in children))
-    if profile.elements:
-        return Array(exact_type(profile.elements, (*path, ...)))
+    kinds, children = set(profile.kinds), profile.children
+    if kinds == {"object"} and not profile.skipped_keys and are_field_names(children):
+        return Row(tuple(Column(key, exact_type(child)) for key, child in children.items()))
+    if kinds == {"list"} and profile.elements:
+        return Array(exact_type(profile.elements))
+    if _is_nested(profile):
+        return JSON
     if kinds == {"boolean"}:
         return BOOLEAN
     if kinds and kinds <= {"integer", "long"}:
@@ -72,14 +122,16 @@ def exact_type(profile: Profile, path: Pattern = ()) -> ColumnType:
 
 def is_plain(profile: Profile) -> bool:
     """Whether every value has its column's own JSON type, so that any reader agrees on it."""
-    if inner := [*profile.children.values(), *filter(None, [profile.elements])]:
-        return all(map(is_plain, inner))
-    return exact_type(profile) != VARCHAR or profile.kinds.keys() <= {"text"}
+    if (type_ := exact_type(profile)).members:
+        return all(map(is_plain, filter(None, [*profile.children.values(), profile.elements])))
+    return type_ not in (VARCHAR, JSON) or profile.kinds.keys() <= {"text"}
 
 
 def array_as(type_: ColumnType, values: Values) -> pa.Array:
+    if type_ == JSON:
+        return pa.array([None if item is None else _json(item) for item in values.items], "string")
     if not type_.members:
-        return READERS["json" if dict in values.kinds else type_.sql.lower()](values)
+        return READERS[type_.sql.lower()](values)
     nulls = pa.array([item is None for item in values.items], pa.bool_())
     if isinstance(type_, Array):
         ends = pa.array(accumulate((len(item or ()) for item in values.items), initial=0), "int32")
@@ -88,5 +140,18 @@ def array_as(type_: ColumnType, values: Values) -> pa.Array:
     return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=nulls)
 
 
-def _name(path: Pattern) -> str:
-    return repr(render_path(path).removeprefix("$."))
+def _json(value: object) -> bytes:
+    """JSON text that keeps every digit of a number and every value of a repeated key."""
+    match value:
+        case dict():
+            pairs = [b"%b:%b" % (_json(str(key)), _json(item)) for key, item in value.items()]
+            return b"{%b}" % b",".join(pairs)
+        case list():
+            return b"[%b]" % b",".join(map(_json, value))
+        case NumberText():
+            return value
+    return msgspec.json.encode(value)
+
+
+def _is_nested(profile: Profile) -> bool:
+    return "object" in profile.kinds or "list" in profile.kinds

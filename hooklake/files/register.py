@@ -3,19 +3,19 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
 from hooklake.compactor.arrow import arrow_schema
 from hooklake.compactor.parquet.writer import ParquetWriter, upload_parquet
-from hooklake.files.delimited import Csv
-from hooklake.files.formats import Avro, FileFormat, JsonLines, Orc, Parquet, PlainText, ReadOptions
-from hooklake.files.inputs import InputFile, bucket_inputs, local_inputs
-from hooklake.files.names import check_columns
+from hooklake.files.arrays import fitted
+from hooklake.files.dataset import Dataset, kind_of
+from hooklake.files.formats import ReadOptions
+from hooklake.files.hive import check_column_names
+from hooklake.files.inputs import InputFile, open_inputs
 from hooklake.output import progress
 from hooklake.query.engines import trino_for
 from hooklake.query.registry import (
@@ -29,31 +29,13 @@ from hooklake.query.registry import (
     registered_names,
 )
 from hooklake.shared.catalog.metastore import Metastore
-from hooklake.shared.columns import VARCHAR, Column
 from hooklake.shared.config.values import suggestion
 from hooklake.shared.errors import Conflict, Damaged, InputError, NotFound
 from hooklake.shared.format.copies import copy_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.sql import identifier
-from hooklake.shared.store import Store, delete_all, delete_each, open_store
+from hooklake.shared.store import Store, delete_all, delete_each
 from hooklake.shared.threads import in_thread
-
-FORMATS: dict[str, Callable[[ReadOptions], FileFormat]] = {
-    "jsonl": JsonLines,
-    "csv": Csv,
-    "parquet": Parquet,
-    "orc": Orc,
-    "avro": Avro,
-    "text": PlainText,
-}
-SUFFIXES = {
-    "json": "jsonl",
-    "ndjson": "jsonl",
-    "tsv": "csv",
-    "pq": "parquet",
-    "txt": "text",
-    "log": "text",
-}
 
 
 async def register(
@@ -68,24 +50,21 @@ async def register(
     store, trino = lake.store, trino_for(lake, connection)
     metastore = Metastore(trino) if trino else None
     await _check_name(store, metastore, name)
-    async with AsyncExitStack() as stack:
-        inputs = await _inputs(lake, path, stack)
-        format = FORMATS[_kind_of(inputs, kind)](options)
+    async with open_inputs(lake.config.store, path) as inputs:
+        dataset = Dataset(inputs, await asyncio.to_thread(kind_of, inputs, kind), options)
+        columns = await asyncio.to_thread(dataset.survey)
         partitioned_by = tuple(column.lower() for column in inputs[0].partition)
-        with progress("Reading", sum(each.size for each in inputs)) as advance:
-            for each in inputs:
-                with each.counted(advance).named_in_errors() as file:
-                    await asyncio.to_thread(format.survey, file)
-        columns = format.columns()
-        check_columns(columns, [Column(column, VARCHAR) for column in partitioned_by])
+        if not columns:
+            raise InputError(f"{path} has no columns")
+        check_column_names([*(column.name for column in columns), *partitioned_by])
 
         async with AsyncExitStack() as undo:
-            if format.native and (directories := _in_place(store, path, inputs)):
-                stored_as, location = format.native, _relative(store, path.rstrip("/"))
+            if dataset.native and (directories := _in_place(store, path, inputs)):
+                stored_as, location = dataset.native, _relative(store, path.rstrip("/"))
             else:
                 stored_as, location = "PARQUET", f"{DATA}{name}-{secrets.token_hex(4)}"
                 undo.push_async_callback(delete_all, store, f"{location}/")
-                directories = await _convert(store, location, inputs, format, arrow_schema(columns))
+                directories = await _convert(store, location, dataset, arrow_schema(columns))
             types = {column.name: column.type.sql for column in columns}
             record = Registration(
                 name, stored_as, location, types, partitioned_by, directories, connection
@@ -130,26 +109,6 @@ async def _check_name(store: Store, metastore: Metastore | None, name: str) -> N
         raise InputError(f"the schema has a table {name} already: choose another name")
 
 
-async def _inputs(lake: Lake, path: str, stack: AsyncExitStack) -> list[InputFile]:
-    if not path.startswith("s3://"):
-        return await asyncio.to_thread(local_inputs, Path(path))
-    bucket, _, key = path.removeprefix("s3://").rstrip("/").partition("/")
-    settings = lake.config.store.model_copy(update={"url": f"s3://{bucket}"})
-    return await bucket_inputs(await stack.enter_async_context(open_store(settings)), key)
-
-
-def _kind_of(inputs: Sequence[InputFile], given: str | None) -> str:
-    kinds = (
-        {given} if given else {SUFFIXES.get(each.suffix[1:], each.suffix[1:]) for each in inputs}
-    )
-    if len(kinds) > 1 or not kinds <= FORMATS.keys():
-        found = ", ".join(map(repr, sorted(kinds)))
-        raise InputError(
-            f"cannot read files of the kind {found}: pass --as with one of {', '.join(FORMATS)}"
-        )
-    return kinds.pop()
-
-
 def _in_place(store: Store, path: str, inputs: Sequence[InputFile]) -> tuple[Directory, ...]:
     """The directories that Trino can read where they are, or none if the files must be copied."""
     root, bucket = path.rstrip("/"), "/".join(store.url("").split("/")[:3])
@@ -185,31 +144,31 @@ def _by_partition(inputs: Sequence[InputFile]) -> list[tuple[tuple[str, ...], li
 
 
 async def _convert(
-    store: Store, location: str, inputs: Sequence[InputFile], format: FileFormat, schema: pa.Schema
+    store: Store, location: str, dataset: Dataset, schema: pa.Schema
 ) -> tuple[Directory, ...]:
     directories = []
-    with progress("Writing", sum(each.size for each in inputs)) as advance:
-        for number, (values, files) in enumerate(_by_partition(inputs)):
+    with progress("Writing", sum(each.size for each in dataset.files)) as advance:
+        for number, (values, files) in enumerate(_by_partition(dataset.files)):
             directory = f"{location}/{number}" if values else location
-            chunks = in_thread(_rows([each.counted(advance) for each in files], format, schema))
+            chunks = in_thread(_rows([each.counted(advance) for each in files], dataset, schema))
             written = await upload_parquet(store, f"{directory}/", chunks, ParquetWriter)
             names = tuple(key.removeprefix(f"{directory}/") for key in written)
             directories.append(Directory(values, directory, names))
     return tuple(directories)
 
 
-def _rows(files: Sequence[InputFile], format: FileFormat, schema: pa.Schema) -> Iterator[pa.Table]:
+def _rows(files: Sequence[InputFile], dataset: Dataset, schema: pa.Schema) -> Iterator[pa.Table]:
     yield schema.empty_table()  # A table needs a file even if it has no rows.
     for file in files:
         with file.named_in_errors():
-            for rows in format.read(file):
+            for rows in dataset.read(file):
                 yield pa.table([_cast(rows, field) for field in schema], schema)
 
 
-def _cast(rows: pa.Table, field: pa.Field) -> pa.ChunkedArray:
+def _cast(rows: pa.Table, field: pa.Field) -> pa.Array:
     if field.name not in rows.column_names:
         return pa.nulls(len(rows), field.type)
     try:
-        return rows[field.name].cast(field.type)
+        return fitted(rows[field.name].combine_chunks(), field.type)
     except pa.ArrowInvalid as error:
         raise InputError(f"the column {field.name!r} cannot be stored exactly: {error}") from None

@@ -1,13 +1,17 @@
 """The ways in which people write numbers, times and truth in a CSV cell."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hooklake.compactor.arrow import to_arrow
-from hooklake.shared.columns import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMP, ColumnType
+from hooklake.files.formats import JSON
+from hooklake.shared.columns import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMP, VARCHAR, ColumnType
+from hooklake.shared.payload.document import is_json
+from hooklake.shared.payload.times import parse_time
 
 MONTHS = pa.array(
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -38,21 +42,69 @@ class Spelling(NamedTuple):
             if pc.all(pc.match_substring_regex(some, self.pattern)).as_py() is False:
                 return None
         try:
-            return self.convert(cells).cast(to_arrow(self.type))
+            values = self.convert(cells).cast(to_arrow(self.type))
         except pa.ArrowInvalid:
             # A cell is out of range, such as 30 February or an integer beyond BIGINT.
             return None
+        return values if values.null_count == cells.null_count else None
+
+
+def spellings_of(type_: ColumnType) -> list[Spelling]:
+    """The spellings of a type that a user has chosen, which include those too loose to infer."""
+    own = [spelling for spelling in SPELLINGS if spelling.type == type_]
+    if type_ == VARCHAR:
+        return []
+    if type_ == JSON:
+        return [Spelling(JSON, "", _valid_json)]
+    if type_ == BOOLEAN:
+        return [Spelling(BOOLEAN, "^(?i:true|false|yes|no|[tfyn10])$", _truth)]
+    if type_ == DATE:
+        return [*own, Spelling(DATE, r"^(?:19|20)\d{6}$", _event_times)]
+    if type_ == TIMESTAMP:
+        return [*own, Spelling(TIMESTAMP, "", _event_times)]
+    return [_any_number(type_, decimal) for decimal in ".,"]
+
+
+def _valid_json(cells: pa.Array) -> pa.Array:
+    texts = cells.to_pylist()
+    return pa.array([text if text and is_json(text.encode()) else None for text in texts], "string")
+
+
+def _truth(cells: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(cells, "^[TtYy1]")
+
+
+def _event_times(cells: pa.Array) -> pa.Array:
+    """Read the cells as a source reads an event's time."""
+    return pa.array([text and parse_time(text) for text in cells.to_pylist()], pa.timestamp("us"))
+
+
+def _any_number(type_: ColumnType, decimal: str) -> Spelling:
+    def convert(cells: pa.Array) -> pa.Array:
+        # Arrow reads neither +1 nor 1.0 as an integer.
+        return pc.replace_substring_regex(_plain_number(decimal, cells), r"^\+|(\d)\.0+$", r"\1")
+
+    whole, fraction = rf"\d+|{_grouped(decimal)}", rf"[{decimal}]\d+"
+    pattern = rf"^[-+]?(?:(?:{whole})(?:{fraction})?|{fraction})(?:[eE][+-]?\d\d?)?$"
+    return Spelling(type_, pattern, convert, decimal)
+
+
+def _grouping(decimal: str) -> str:
+    return f"[{GROUPING}{'.' if decimal == ',' else ','}]"
+
+
+def _grouped(decimal: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:{_grouping(decimal)}\d{{3}}){{1,4}}"
+
+
+def _plain_number(decimal: str, cells: pa.Array) -> pa.Array:
+    bare = pc.replace_substring_regex(cells, _grouping(decimal), "")
+    return pc.replace_substring(bare, decimal, ".")
 
 
 def _numbers(decimal: str) -> list[Spelling]:
-    grouping = f"[{GROUPING}{'.' if decimal == ',' else ','}]"
-
-    def convert(cells: pa.Array) -> pa.Array:
-        bare = pc.replace_substring_regex(cells, grouping, "")
-        return pc.replace_substring(bare, decimal, ".")
-
+    convert, grouped = partial(_plain_number, decimal), _grouped(decimal)
     # A leading zero or plus marks a code, such as 00501 or +4930123, which stays text.
-    grouped = rf"[1-9]\d{{0,2}}(?:{grouping}\d{{3}}){{1,4}}"
     fraction = rf"[{decimal}]\d+"
     real = rf"(?:(?:0|[1-9]\d{{0,14}}|{grouped})(?:{fraction})?|{fraction})(?:[eE][+-]?\d\d?)?"
     return [

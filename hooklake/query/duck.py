@@ -16,28 +16,32 @@ MAX_LINE_BYTES = 100 * 10**6
 
 
 @contextmanager
+def duckdb_session(**settings: str | int) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A blocking, in-memory session that spills to a temporary directory."""
+    with TemporaryDirectory(prefix="hooklake-") as spill:
+        settings |= {"temp_directory": spill, "autoinstall_known_extensions": False}
+        with closing(duckdb.connect(config={**settings})) as session:
+            session.execute("SET TimeZone = 'UTC'")
+            try:
+                yield session
+            except duckdb.Error as error:
+                raise QueryError(str(error), type(error).__name__) from error
+
+
+@contextmanager
 def duckdb_over(
     store: Store, loop: asyncio.AbstractEventLoop
 ) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A blocking, in-memory session that opens any `store.url(key)`.
+    """A session that opens any `store.url(key)`.
 
     Use it in a thread: it reads a bucket through the store, which runs on `loop`.
     """
-    with (
-        TemporaryDirectory(prefix="hooklake-") as spill,
-        closing(
-            duckdb.connect(config={"temp_directory": spill, "autoinstall_known_extensions": False})
-        ) as session,
-    ):
-        session.execute("SET TimeZone = 'UTC'")
+    with duckdb_session() as session:
         if store.url("").startswith("s3://"):
             from hooklake.query.filesystem import StoreFileSystem
 
             session.register_filesystem(StoreFileSystem(store, loop))
-        try:
-            yield session
-        except duckdb.Error as error:
-            raise QueryError(str(error), type(error).__name__) from error
+        yield session
 
 
 def duckdb_type(type_: ColumnType) -> str:

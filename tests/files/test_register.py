@@ -11,11 +11,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from hooklake.compactor.typed.documents import Values
 from hooklake.files.audit import repair_registered
 from hooklake.files.formats import ReadOptions
-from hooklake.files.names import check_columns
-from hooklake.files.records import RecordProfiler, exact_type
+from hooklake.files.hive import are_field_names, check_column_names
 from hooklake.files.register import register, unregister
 from hooklake.shared.errors import HooklakeError, InputError
 
@@ -113,8 +111,11 @@ async def test_a_table_outlives_its_catalog_and_a_table_made_from_it(lakehouse, 
     ("file", "text", "cause"),
     [
         ("t.jsonl", '{"sku":1,"SKU":2}', "'SKU'"),
-        ("t.jsonl", '{"a":{"b-c":1}}', "'b-c'"),
-        ("t.jsonl", '{"a":1}\n{"a":[1]}', "'a' holds both"),
+        ("t.jsonl", '{"a":1,"a":2}', "'a' appears twice"),
+        ("t.json", '[{"a":1},\n{"a":2}', "line 1: .* cut short"),
+        ("t.json", '[{"a":1},\n7]', "line 2: 7 is not a JSON object"),
+        pytest.param("t.json", '{"a":' * 5000 + "1" + "}" * 5000, "nested", id="deep"),
+        ("t.csv", "a,b\nx,1\nTotal,1\n", "--footer-rows"),
         ("t.jsonl", '{"a":1}\n{"a":', "line 2"),
         ("t.jsonl", '{"a":"\\ud83d"}', "line 1"),
         ("t.jsonl", "", "no columns"),
@@ -174,17 +175,15 @@ KEYS = st.text("aZ1_.$ -\"'\\:<(é٣ßİΣ😀", min_size=1, max_size=3)
 @settings(max_examples=2, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(KEYS, min_size=40, max_size=40, unique_by=str.lower))
 async def test_trino_reads_and_drops_whatever_names_are_accepted(lakehouse, keys):
-    def accepted(record):
-        profiler = RecordProfiler()
-        profiler.add(Values([record]))
+    def accepted(name):
         try:
-            check_columns(exact_type(profiler.root).members)
+            check_column_names([name])
         except InputError:
             return False
         return True
 
-    record = {key: 1 for key in keys if accepted({key: 1})}
-    record["nested"] = {key: 1 for key in ["only", *keys] if accepted({"nested": {key: 1}})}
+    record = {key: 1 for key in keys if accepted(key)}
+    record["nested"] = {key: 1 for key in ["only", *keys] if are_field_names([key])}
     line = json.dumps(record).encode()
     await lakehouse.store.put("mine/t.jsonl", line)
     for path in ("mine", "mine/t.jsonl"):  # in place, then converted

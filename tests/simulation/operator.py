@@ -8,7 +8,7 @@ from functools import partial
 
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rewrites.erase import erase
-from hooklake.compactor.rewrites.imports import import_files
+from hooklake.compactor.rewrites.imports import import_events
 from hooklake.compactor.rewrites.rebuild import rebuild
 from hooklake.compactor.rewrites.repair import Loss, Repair
 from hooklake.shared.errors import HooklakeError, RefusedCommit
@@ -93,13 +93,13 @@ class Operator:
         return {(event.event_id, key) for event in events if event.key == key}
 
     async def import_(self):
-        at = (now() - timedelta(hours=self.random.choice([0, 3, 20]))).isoformat()
-        payload = json.dumps({"uid": "imported", "at": at, "n": 5})
-        (file := self.run.directory / f"{self.run.seed}.jsonl").write_text(payload)
+        at = now() - timedelta(hours=self.random.choice([0, 3, 20]))
+        payload = json.dumps({"uid": "imported", "at": at.isoformat(), "n": 5})
+        events = [event_at(at, "imported", payload=payload)]
         self.run.ledger.payloads["imported", None] = payload
         overrides = {"id": "$.uid", "time": "$.at"}
         await self.until_done(
-            lambda compactor: import_files(compactor, [file], overrides, no_progress)
+            lambda compactor: import_events(compactor, events, overrides, no_progress)
         )
         self.run.acknowledge(("imported", None), due=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import commands, compacting, querying, receiving
+from bench import commands, compacting, neighbours, querying, receiving
 from bench.rig import Rig
 from hooklake.shared.logs import configure_logs
 from tests.support import servers
@@ -19,7 +19,9 @@ BENCHMARKS = {
         receiving.throughput,
         receiving.latency,
         receiving.overload,
+        neighbours.neighbours,
         compacting.compaction,
+        compacting.costly_events,
         querying.queries,
         commands.presets,
         commands.commands,

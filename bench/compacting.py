@@ -7,9 +7,10 @@ from pathlib import Path
 from bench.events import last_hour, write_window
 from bench.load import flood
 from bench.receiving import bodies, on_two_cores, receiver_of
-from tests.support.usage import measure
 from hooklake.shared.sql import identifier
+from tests.support import costly
 from tests.support.servers import ROOT
+from tests.support.usage import measure
 from tests.support.world import HOOKLAKE
 
 BASELINE = [sys.executable, "-m", "bench.baselines"]
@@ -94,3 +95,16 @@ async def compaction(rig):
         rig.figure("  the next window, reading those ids back after a restart", cold.seconds, "s")
         rig.figure("  memory", cold.peak_mib, "MiB")
         shutil.rmtree(world.config.store.url)
+
+
+async def costly_events(rig):
+    """Each costly payload in turn, with a column of JSON text and two arrays that take it."""
+    usages = []
+    for name in costly.VALUES:
+        async with rig.world(s3=False, shop={"columns": costly.PINS}) as world:
+            await world.send(costly.payload(name))
+            usages.append(usage := await world.measured("compact", "--now"))
+            rig.figure(f"  24 MiB of {name}, in {usage.peak_mib:.0f} MiB", usage.seconds, "s")
+    slowest, largest = max(each.seconds for each in usages), max(each.peak_mib for each in usages)
+    rig.ratio("the slowest event to compact : 15 s", slowest, 15, "s", at_most=1)
+    rig.ratio("the most memory for one : 1 GiB", largest, 1024, "MiB", at_most=1)

@@ -25,14 +25,12 @@ end
 """
 
 
-def http_request(body):
-    head = [
-        "POST /hooks/shop HTTP/1.1",
-        "Host: bench",
-        "Content-Type: application/json",
-        f"X-Signature: {signature(body)}",
-        f"Content-Length: {len(body)}",
-    ]
+def http_request(body, source="shop", headers=None):
+    sent = {"Host": "bench", "Content-Type": "application/json", "X-Signature": signature(body)}
+    sent |= headers or {}
+    if "Transfer-Encoding" not in sent:
+        sent["Content-Length"] = len(body)
+    head = [f"POST /hooks/{source} HTTP/1.1", *(f"{name}: {value}" for name, value in sent.items())]
     return "\r\n".join([*head, "", ""]).encode() + body
 
 
@@ -41,12 +39,12 @@ class Flood(NamedTuple):
     refused: int
 
 
-def flood(directory, url, bodies, connections=CONNECTIONS, *, seconds=5):
+def flood(directory, url, bodies, connections=CONNECTIONS, seconds=5):
+    """A body is sent to `shop`, unless it is a whole request."""
+    whole = [each if each.startswith(b"POST ") else http_request(each) for each in bodies]
     script, requests = directory / "load.lua", directory / "requests"
     script.write_text(SCRIPT)
-    requests.write_bytes(
-        b"".join(b"%d\n%s" % (len(each), each) for each in map(http_request, bodies))
-    )
+    requests.write_bytes(b"".join(b"%d\n%s" % (len(each), each) for each in whole))
     wrk = [
         "taskset",
         "-c",

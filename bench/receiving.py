@@ -13,9 +13,9 @@ import requests
 from bench.events import payloads
 from bench.load import flood, steady
 from bench.rig import CLIENT_CORE, MIB, ORDERS, SERVER_CORE, pin, timed
-from tests.support.usage import peak_mib
 from hooklake.compactor.service import IDLE_POLLS
 from tests.support.servers import CACHE, ROOT, Process, free_ports
+from tests.support.usage import peak_mib
 
 ROUNDS = 3
 TENZIR_VERSION = "6.20.0"

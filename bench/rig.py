@@ -1,15 +1,11 @@
 """What every benchmark needs: servers, a place for Hooklake, and a way to report."""
 
-import json
 import os
 import secrets
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.support import servers
 from tests.support.world import SHOP, World

@@ -1,6 +1,6 @@
 """Records in a snapshot the parts of the config that all compactors and views must agree on."""
 
-from hooklake.compactor.typed.evolve import apply_pins
+from hooklake.compactor.typed.evolve import apply_pins, with_unseen_rows
 from hooklake.shared.config import Source
 from hooklake.shared.format.erasures import read_erasures, write_erasures
 from hooklake.shared.format.log import SourceLog
@@ -39,7 +39,8 @@ async def commit_settings(log: SourceLog, state: State) -> State:
 def _pinned(source: Source, state: State) -> Schema:
     if not source.typed:
         return state.schema
-    return apply_pins(state.schema, source.columns, unseen_rows=not state.snapshot.settings.typed)
+    was_typed = state.snapshot.settings.typed
+    return apply_pins(state.schema if was_typed else with_unseen_rows(state.schema), source.columns)
 
 
 def _has_old_erasures(state: State) -> bool:

@@ -11,8 +11,8 @@ from hooklake.compactor.content import with_content_hash
 from hooklake.compactor.parquet.file_sets import write_file_set
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns, with_fields, with_own_blobs
-from hooklake.compactor.typed.evolve import evolve_schema
-from hooklake.compactor.typed.scan import extract
+from hooklake.compactor.typed.evolve import evolve_schema, with_unseen_rows
+from hooklake.compactor.typed.scan import MAX_STORED_BYTES, TooWide, extract
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import DAY, Window
@@ -44,9 +44,12 @@ class Transaction:
         if not self._typed:
             return with_fields(rows, {}, 0)
         payloads, max_columns = rows["payload"].combine_chunks(), self.log.source.max_columns
-        self.schema, values = await asyncio.to_thread(
-            evolve_schema, self.schema, max_columns, payloads
-        )
+        try:
+            self.schema, values = await asyncio.to_thread(
+                evolve_schema, self.schema, max_columns, payloads
+            )
+        except TooWide:
+            return self._left_to_the_views(rows)
         return with_fields(rows, values, len(self.schema.fields))
 
     async def stored(self, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
@@ -56,14 +59,23 @@ class Transaction:
             if "overrides" not in rows.column_names:  # Format 1 did not have these columns.
                 rows = with_columns(rows, overrides=None, differs=False)
                 rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
-            live = self.schema.live if self._typed else ()
-            values = {name: rows[name] for name in rows.column_names}
-            if missing := [field for field in live if field.stored not in values]:
-                values |= await asyncio.to_thread(
-                    extract, missing, rows["payload"].combine_chunks()
-                )
-            typed = {field.stored: values[field.stored] for field in live}
-            yield with_fields(rows, typed, len(self.schema.fields) if self._typed else 0)
+            yield await self._with_live_fields(rows) if self._typed else with_fields(rows, {}, 0)
+
+    async def _with_live_fields(self, rows: pa.Table) -> pa.Table:
+        values, live = {name: rows[name] for name in rows.column_names}, self.schema.live
+        if missing := [field for field in live if field.stored not in values]:
+            payloads = rows["payload"].combine_chunks()
+            try:
+                values |= await asyncio.to_thread(extract, missing, payloads, MAX_STORED_BYTES)
+            except TooWide:
+                return self._left_to_the_views(rows)
+        typed = {field.stored: values[field.stored] for field in live}
+        return with_fields(rows, typed, len(self.schema.fields))
+
+    def _left_to_the_views(self, rows: pa.Table) -> pa.Table:
+        """The rows without typed values, which the views then take from their payloads."""
+        self.schema = with_unseen_rows(self.schema)
+        return with_fields(rows, {}, 0)
 
     async def add_window(self, window: Window, chunks: AsyncIterable[pa.Table]) -> None:
         directory = self.log.layout.new_window(window, self.base.next_id)

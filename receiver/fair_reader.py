@@ -12,6 +12,7 @@ from hooklake.shared.event import Event
 # A source may take this share of the event loop's time, and run this far ahead of its share.
 LOOP_SHARE = 0.75
 SLACK_SECONDS = 0.04
+REQUESTS_PER_TURN = 16
 
 
 class FairReader:
@@ -20,7 +21,16 @@ class FairReader:
     def __init__(self, sender: Sender, parsers: Parsers) -> None:
         self._sender, self._parsers = sender, parsers
         self._loop_turn, self._parser_turn = asyncio.Lock(), asyncio.Lock()
+        self._places = asyncio.Semaphore(REQUESTS_PER_TURN)
         self._paid_until = 0.0
+
+    async def give_way(self, connection: ClientConnection) -> None:
+        """Let only a few requests start in each turn of the event loop.
+
+        A write takes a dozen turns, so a flood that made each turn long would hold up others.
+        """
+        async with connection.droppable(), self._places:
+            await asyncio.sleep(0)
 
     async def read(
         self, request: Request, connection: ClientConnection

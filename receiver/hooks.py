@@ -35,6 +35,7 @@ class Hook:
         self, sender: Sender, intake: Intake, parsers: Parsers, settings: ReceiverSettings
     ) -> None:
         self.intake = intake
+        self.requests_under_way = 0
         self.max_body_bytes = int(sender.source.max_body_bytes)
         self._sender = sender
         self._reader = FairReader(sender, parsers)
@@ -45,8 +46,14 @@ class Hook:
             self._rate = TokenBucket(rate, burst=max(1, rate))
 
     async def answer(
-        self, http: web.BaseRequest, connection: ClientConnection, token: str, query: str
+        self,
+        http: web.BaseRequest,
+        connection: ClientConnection,
+        token: str,
+        query: str,
+        has_neighbours: bool,
     ) -> web.StreamResponse:
+        """`has_neighbours` says whether other sources have requests under way."""
         url = http.raw_path
         if self._sender.signs_url:
             url = (self._public_url or f"http://{http.host}") + url
@@ -57,6 +64,8 @@ class Hook:
                 request.body = http.content.read_nowait()
             else:
                 request.body = await connection.read_body(http, self.max_body_bytes)
+            if has_neighbours:
+                await self._reader.give_way(connection)
             if not batcher.has_room(len(request.body)):
                 return self._refuse(request, Outcome.UNAVAILABLE, FULL)
             received = await self._reader.read(request, connection)
@@ -133,21 +142,27 @@ class Hooks:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Hook] = {}
-        self.not_found = 0
+        self.not_found = self._requests_under_way = 0
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         connection: ClientConnection = http.protocol  # type: ignore[assignment]
         path, _, query = http.raw_path.partition("?")
         name, _, token = path[len("/hooks/") :].partition("/")
         if (hook := self.by_name.get(name)) and path.startswith("/hooks/"):
+            has_neighbours = self._requests_under_way > hook.requests_under_way
+            self._requests_under_way += 1
+            hook.requests_under_way += 1
             try:
-                response = await hook.answer(http, connection, token, query)
+                response = await hook.answer(http, connection, token, query, has_neighbours)
             except Exception:
                 # Answer 503 rather than 500, because more senders retry it.
                 logger.exception("request failed", source=name)
                 response = web.Response(
                     status=503, headers={"Retry-After": str(RETRY_AFTER_SECONDS)}
                 )
+            finally:
+                self._requests_under_way -= 1
+                hook.requests_under_way -= 1
         else:
             connection.release()
             found = path == "/healthz"

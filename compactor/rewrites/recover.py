@@ -18,6 +18,7 @@ from hooklake.compactor.parquet.writer import FILE_COUNT
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.compactor.rows import without_erased
 from hooklake.compactor.typed.evolve import apply_pins, evolve_schema
+from hooklake.compactor.typed.scan import TooWide
 from hooklake.compactor.verify import witnessed_id
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.erasures import Erasure, Erasures, decode_erasures, write_erasures
@@ -200,9 +201,10 @@ async def _inferred_schema(
         schema = apply_pins(schema, log.source.columns)
         async for rows in read_rows(log.store, file_sets, ["payload"]):
             payloads = rows["payload"].combine_chunks()
-            schema, _ = await asyncio.to_thread(
-                evolve_schema, schema, log.source.max_columns, payloads
-            )
+            with suppress(TooWide):
+                schema, _ = await asyncio.to_thread(
+                    evolve_schema, schema, log.source.max_columns, payloads
+                )
         say("inferred the typed columns again, so their names and types may have changed")
     return schema
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hooklake.compactor.typed.decode import NumberText
 from hooklake.compactor.typed.documents import INDEX
-from hooklake.compactor.typed.scan import ScannedColumn, extract, scan
+from hooklake.compactor.typed.scan import MAX_STORED_BYTES, ScannedColumn, extract, scan
 from hooklake.compactor.typed.survey import Candidate, Survey
 from hooklake.shared.config.pins import Pin
 from hooklake.shared.event import TEST_EVENT_START
@@ -24,11 +24,14 @@ MAX_NAME_LENGTH = 120
 MAX_PASSED_OVER = 200
 
 
-def apply_pins(schema: Schema, pins: Mapping[str, Pin], *, unseen_rows: bool = False) -> Schema:
-    """Pass `unseen_rows` if rows have been stored that `evolve_schema` did not see."""
+def with_unseen_rows(schema: Schema) -> Schema:
+    """For when rows are stored without typed values, so that views read their payloads instead."""
+    fields = tuple(each if each.retired else replace(each, backfill=True) for each in schema.fields)
+    return Schema(fields, has_rows=True, passed_over=((),))
+
+
+def apply_pins(schema: Schema, pins: Mapping[str, Pin]) -> Schema:
     builder = SchemaBuilder(schema)
-    if unseen_rows:
-        builder.mark_all_for_backfill()
     builder.pin(pins)
     builder.rename_clashes()
     return builder.build()
@@ -37,18 +40,21 @@ def apply_pins(schema: Schema, pins: Mapping[str, Pin], *, unseen_rows: bool = F
 def evolve_schema(
     schema: Schema, max_columns: int, payloads: pa.Array
 ) -> tuple[Schema, dict[str, pa.Array]]:
-    """Evolve the schema to hold the payloads, and give its live fields' values by stored name."""
+    """Evolve the schema to hold the payloads, and give its live fields' values by stored name.
+
+    Raises TooWide.
+    """
     is_test = pc.starts_with(payloads, TEST_EVENT_START)
     if pc.any(is_test).as_py():
         # The values of a test event are made up, so they decide no column.
         real = payloads.filter(pc.invert(is_test))
         evolved, _ = evolve_schema(schema, max_columns, real)
-        return replace(evolved, has_rows=True), extract(evolved.live, payloads)
+        return replace(evolved, has_rows=True), extract(evolved.live, payloads, MAX_STORED_BYTES)
 
     builder = SchemaBuilder(schema)
     room = max_columns - sum(_is_inferred(field) for field in builder.live)
     survey = Survey(field.path for field in builder.live if _covers_its_path(field))
-    readings = scan(builder.live, payloads, survey if room > 0 else None)
+    readings = scan(builder.live, payloads, MAX_STORED_BYTES, survey if room > 0 else None)
     candidates, passed_over = survey.findings()
     builder.admit(candidates, room)
     if len(payloads) and (room <= 0 or len(candidates) > room):
@@ -61,7 +67,7 @@ def evolve_schema(
             builder.fit(builder.fields[id_], reading)
         if not (unread := [field for field in builder.live if field.id not in readings]):
             break
-        readings |= (scanned := scan(unread, payloads))
+        readings |= (scanned := scan(unread, payloads, MAX_STORED_BYTES))
 
     builder.pass_over(passed_over)
     builder.has_rows |= len(payloads) > 0
@@ -84,12 +90,6 @@ class SchemaBuilder:
 
     def build(self) -> Schema:
         return Schema(tuple(self.fields.values()), self.has_rows, tuple(self.passed_over))
-
-    def mark_all_for_backfill(self) -> None:
-        self.has_rows = True
-        self.pass_over([()])
-        for field in self.live:
-            self._change(field, backfill=True)
 
     def pass_over(self, paths: Iterable[JsonPath]) -> None:
         for path in paths:

@@ -30,10 +30,11 @@ def json_texts(items: list[Any]) -> pa.Array:
         return pa.array([_respell(items[0].text)], pa.string())
     written = [None if item is None else _write(item) for item in items]
     texts = pa.array(written, pa.string())
-    differing = pc.indices_nonzero(pc.match_substring_regex(texts, DIFFERS)).to_pylist()
+    if not (differing := pc.indices_nonzero(pc.match_substring_regex(texts, DIFFERS)).to_pylist()):
+        return texts
     for row in differing:
         written[row] = _respell(written[row] or b"")
-    return pa.array(written, pa.string()) if differing else texts
+    return pa.array(written, pa.string())
 
 
 def _write(item: Any) -> bytes:

@@ -1,6 +1,7 @@
 """One pass over a chunk of payloads."""
 
 import gc
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,13 @@ from hooklake.compactor.typed.arrays import array_of
 from hooklake.compactor.typed.documents import slices
 from hooklake.compactor.typed.survey import Survey
 from hooklake.shared.typed.schema import Field
+
+# Columns of JSON text can hold one another, so an event's values may be many times its own size.
+MAX_STORED_BYTES = 48 * 2**20
+
+
+class TooWide(Exception):
+    """The values of an event are too large to store beside its payload."""
 
 
 @dataclass
@@ -36,16 +44,25 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def scan(
-    fields: Iterable[Field], payloads: pa.Array, survey: Survey | None = None
+    fields: Iterable[Field],
+    payloads: pa.Array,
+    most_bytes: float = math.inf,
+    survey: Survey | None = None,
 ) -> dict[int, ScannedColumn]:
-    """Read the fields, by id, and show the survey every payload on the way."""
+    """Read the fields, by id, and show the survey every payload on the way.
+
+    Raise TooWide if the values of one slice of the payloads take over `most_bytes`.
+    """
     pieces: dict[Field, list[pa.Array]] = {field: [] for field in fields}
     readings = {field.id: ScannedColumn(None, False, set()) for field in pieces}
     paths = [field.path for field in pieces]
     for documents in slices(payloads, paths) if pieces or survey else ():
+        size = 0
         for field, arrays in pieces.items():
             values, reading = documents.at(field.path), readings[field.id]
             arrays.append(array := array_of(field, values))
+            if (size := size + array.get_total_buffer_size()) > most_bytes:
+                raise TooWide
             reading.has_mismatches |= len(array) - array.null_count < values.filled
             reading.kinds |= values.kinds
         if survey:
@@ -53,11 +70,14 @@ def scan(
     for field, arrays in pieces.items():
         whole = pa.concat_arrays(arrays) if arrays else pa.nulls(0, to_arrow(field.type))
         readings[field.id].array = whole
+        arrays.clear()
     return readings
 
 
-def extract(fields: Iterable[Field], payloads: pa.Array) -> dict[str, pa.Array]:
+def extract(
+    fields: Iterable[Field], payloads: pa.Array, most_bytes: float = math.inf
+) -> dict[str, pa.Array]:
     """The fields' values in each payload, by stored name."""
     fields = list(fields)
-    readings = scan(fields, payloads)
+    readings = scan(fields, payloads, most_bytes)
     return {field.stored: readings[field.id].array for field in fields}

@@ -62,6 +62,12 @@ groups:
         annotations:
           summary: "{{ $labels.source }} has a damaged object, and queries on its day fail. Run hooklake repair."
 
+      - alert: HooklakeDifferentEventsHidden
+        expr: max by (source) (delta(hooklake_differing_duplicates[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.source }} hides events that differ from the one shown. Check its id."
+
       - alert: HooklakeNoCompactor
         expr: absent(hooklake_compaction_lag_seconds)
         for: 15m

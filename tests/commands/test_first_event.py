@@ -1,7 +1,10 @@
 """Every preset from `init` to a row in the view, over real HTTP."""
 
+import json
 import re
 import tomllib
+
+import pytest
 
 from hooklake.commands.send import send
 from hooklake.commands.setup import init
@@ -53,3 +56,13 @@ async def test_handshakes_are_answered_and_not_stored(local):
     assert await ask("GET", f"{meta}theirs") == (401, "")
     assert await ask("POST", "microsoft-graph?validationToken=a%20b") == (200, "a b")
     assert await keys_in(local.store) == []
+
+
+@pytest.mark.parametrize("preset", ["twilio", "mailgun"])
+async def test_a_form_in_a_file_is_sent_as_a_form(local, preset):
+    local.configure(sources={"shop": {"preset": preset, "secret": SECRET}})
+    await local.start_receiver()
+    (local.directory / "form.txt").write_bytes(b"MessageSid=SM1&Body=Hi+there&token=old\r\n")
+    await local.cli("send", "shop", "form.txt")
+    (payload,) = await local.column("SELECT payload FROM webhook_shop")
+    assert json.loads(payload).items() >= {"MessageSid": "SM1", "Body": "Hi there"}.items()

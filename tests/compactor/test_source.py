@@ -15,6 +15,7 @@ from hooklake.compactor.duplicates import SeenIds
 from hooklake.compactor.lease import Busy, Lease
 from hooklake.compactor.parquet import writer
 from hooklake.compactor.parquet.reader import read_rows
+from hooklake.compactor.rows import ROW_SCHEMA
 from hooklake.compactor.service import CompactorService
 from hooklake.compactor.source import SourceCompactor
 from hooklake.compactor.windows import MAX_SEAL_LEAD, seal_open_windows
@@ -40,24 +41,29 @@ async def write_segment(world, ids, payload="{}"):
     return key
 
 
-@given(st.lists(st.lists(st.tuples(st.sampled_from("abcdef"), st.integers(0, 4)))), st.booleans())
+arrivals = st.tuples(st.sampled_from("abcdef"), st.integers(0, 4), st.integers(1, 2))
+
+
+@given(st.lists(st.lists(arrivals)), st.booleans())
 def test_a_row_is_a_duplicate_if_a_copy_precedes_it_within_the_lookback(chunks, tiny_runs):
-    seen, minute, last = SeenIds(dedup_lookback_minutes=5), 0, {}
+    seen, minute, last, shown = SeenIds(dedup_lookback_minutes=5), 0, {}, {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(duplicates, "RUN_IDS", 4 if tiny_runs else duplicates.RUN_IDS)
         for chunk in chunks:
             seen.forget_before(BEGINNING + minute * MINUTE)
-            ids, windows, expected = [], [], []
-            for event_id, step in chunk:
+            table, expected = [], []
+            for event_id, step, content in chunk:
                 minute += step
-                expected.append(minute - last.get(event_id, -99) <= 5)
+                if not (is_duplicate := minute - last.get(event_id, -99) <= 5):
+                    shown[event_id] = content
+                expected.append({"duplicate": is_duplicate, "differs": shown[event_id] != content})
                 last[event_id] = minute
-                ids.append(event_id)
-                windows.append(BEGINNING + minute * MINUTE)
-            table = pa.table(
-                {"event_id": ids, "window_start": pa.array(windows, pa.timestamp("us"))}
-            )
-            assert seen.mark(table).duplicate.to_pylist() == expected
+                window = BEGINNING + minute * MINUTE
+                table.append(
+                    {"event_id": event_id, "window_start": window, "content_hash": content}
+                )
+            marks = seen.mark(pa.Table.from_pylist(table, ROW_SCHEMA))
+            assert pa.table(marks._asdict()).to_pylist() == expected
 
 
 @pytest.mark.parametrize("seed", range(2))

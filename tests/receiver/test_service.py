@@ -4,33 +4,16 @@ import asyncio
 import gzip
 import json
 import logging
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import pytest
 
 from hooklake.receiver import batcher, connections, writer
-from hooklake.shared.errors import ConfigError, StoreUnavailable
+from hooklake.shared.errors import ConfigError
 from tests.support.servers import free_ports
-from tests.support.stores import Wrapped, keys_in
-from tests.support.world import SECRET, SHOP, eventually, signature
-
-
-class Switchable(Wrapped):
-    """A store that can be turned off, or made to hold its writes."""
-
-    def __init__(self, inner):
-        super().__init__(inner)
-        self.down = False
-        self.flowing, self.writing = asyncio.Event(), asyncio.Event()
-        self.flowing.set()
-
-    async def around(self, operation, key, request):
-        if operation == "put":
-            self.writing.set()
-            await self.flowing.wait()
-        if self.down:
-            raise StoreUnavailable("the store is off")
-        return await super().around(operation, key, request)
+from tests.support.sockets import head, socket_to, status_from
+from tests.support.stores import Switchable, keys_in
+from tests.support.world import SECRET, SHOP, eventually
 
 
 @pytest.fixture
@@ -38,24 +21,6 @@ async def store(local):
     store = Switchable(local.store)
     await local.start_receiver(store=store)
     return store
-
-
-@asynccontextmanager
-async def socket_to(world):
-    reader, stream = await asyncio.open_connection(*world.config.receiver.listen)
-    try:
-        yield reader, stream
-    finally:
-        stream.transport.abort()
-
-
-def head(body, *extra, length=None):
-    lines = ["POST /hooks/shop HTTP/1.1", "Host: test", f"X-Signature: {signature(body)}", *extra]
-    return "\r\n".join([*lines, f"Content-Length: {length or len(body)}", "", ""]).encode()
-
-
-async def status_from(reader):
-    return int((await reader.readuntil(b"\r\n\r\n")).split()[1])
 
 
 def stats(world):

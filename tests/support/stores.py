@@ -1,7 +1,10 @@
 """Stores that wrap another, to move its clock or to watch and disturb its calls."""
 
+import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+
+from hooklake.shared.errors import StoreUnavailable
 
 
 class Clock:
@@ -59,3 +62,21 @@ class Wrapped:
 
 async def keys_in(store, prefix=""):
     return [entry.key async for entry in store.list(prefix)]
+
+
+class Switchable(Wrapped):
+    """A store that can be turned off, or made to hold its writes."""
+
+    def __init__(self, inner):
+        super().__init__(inner)
+        self.down = False
+        self.flowing, self.writing = asyncio.Event(), asyncio.Event()
+        self.flowing.set()
+
+    async def around(self, operation, key, request):
+        if operation == "put":
+            self.writing.set()
+            await self.flowing.wait()
+        if self.down:
+            raise StoreUnavailable("the store is off")
+        return await super().around(operation, key, request)

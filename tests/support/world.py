@@ -22,6 +22,7 @@ from hooklake.shared.lake import Lake
 from hooklake.shared.store import open_store
 from tests.support.servers import Process, answers, free_ports
 from tests.support.stores import Clock, Wrapped
+from tests.support.usage import measure
 
 SECRET = "a-secret-for-tests"
 HOOKLAKE = [sys.executable, "-m", "hooklake"]
@@ -202,6 +203,10 @@ class World:
             await self.store.delete([key])
         else:
             await self.store.put(key, {"empty": b"", "cut short": body[: len(body) // 2]}[how])
+
+    async def measured(self, *arguments):
+        """Run a command, and return what it took."""
+        return await asyncio.to_thread(measure, [*HOOKLAKE, *arguments], self.directory)
 
     async def start_cli(self, *arguments):
         return await asyncio.create_subprocess_exec(

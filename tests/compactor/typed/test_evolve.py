@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hooklake.compactor.typed.evolve import apply_pins, evolve_schema
+from hooklake.compactor.typed.evolve import apply_pins, evolve_schema, with_unseen_rows
 from hooklake.compactor.typed.scan import extract
 from hooklake.shared.config.pins import TypedSettings
 from hooklake.shared.format.columns import RESERVED
@@ -21,12 +21,11 @@ class Source:
     def __init__(self, **settings):
         self.schema, self.settings = Schema(), TypedSettings(**settings)
 
-    def evolve_schema(self, *events, **options):
+    def evolve_schema(self, *events):
         """The chunk's values by column name."""
         texts = [e if e is None or isinstance(e, str) else json.dumps(e) for e in events]
         self.payloads = pa.array(texts, pa.string())
-        schema = apply_pins(self.schema, self.settings.columns, **options)
-        schema = self.schema if schema == self.schema else schema
+        schema = apply_pins(self.schema, self.settings.columns)
         self.schema, self.arrays = evolve_schema(schema, self.settings.max_columns, self.payloads)
         return {name: self.arrays[f.stored].to_pylist() for name, f in self.fields.items()}
 
@@ -142,7 +141,8 @@ def test_an_unusable_pin_is_refused(name, path, type_):
 def test_unseen_rows_make_every_field_fall_back_to_the_payload():
     source = Source()
     source.evolve_schema({"a": 1})
-    source.evolve_schema({"b": 1}, unseen_rows=True)
+    source.schema = with_unseen_rows(source.schema)
+    source.evolve_schema({"b": 1})
     assert [field.backfill for field in source.schema.live] == [True, True]
 
 

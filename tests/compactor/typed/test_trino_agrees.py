@@ -3,13 +3,13 @@
 import json
 from itertools import product
 
-import pyarrow as pa
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from hooklake.compactor.typed.scan import extract
-from hooklake.shared.sql import literal
-from hooklake.shared.typed import Field, trino_expression
+from hooklake.compactor.typed import documents
+from hooklake.shared.typed import Field
+from tests.support.typed import assert_trino_agrees
 
 INFERRED = ["boolean", "bigint", "double", "varchar", "json", "array(varchar)", "array(bigint)"]
 PINNED = ["boolean", "tinyint", "integer", "bigint", "double", "date", "timestamp(6)"]
@@ -34,6 +34,8 @@ OTHERS = [
     *('["a", null, "\\ud83d", "😀", "\\"]"]', "[1, null, -2]", '[1, "a"]', "[1.0]", '[["a"]]'),
     *("[9223372036854775808]", '{"q": 1, "q": 2}', '{"v": [1.10, 1e2, 1e999, 1e-7, 1e21]}'),
     *('{"😀\\n": "\\u001f"}', "[" * 511 + "]" * 511, '["\\\\u001f", 10.0001, 123456789.5]'),
+    '[ "\\/\\u0041\\u000a\\u0022\\u00e9\\ud83d\\ude00" ]',
+    '[ -0 , -1.5E-7, 0.0e0,\r\n{ "a b" : true } ]',
 ]
 VALUES = [*NUMBERS, *map(json.dumps, NUMBERS + TEXTS), *OTHERS]
 
@@ -46,35 +48,26 @@ def fields_at(paths, types, *, siblings=True, **options):
     ]
 
 
-def assert_same(trino, fields, payloads):
-    # One literal plans much faster than a row of VALUES for each.
-    texts = f"CAST(JSON {literal(json.dumps(payloads))} AS array(varchar))"
-    rows = f"UNNEST({texts}) WITH ORDINALITY t(payload, at)"
-    columns = ", ".join(map(trino_expression, fields))
-    with trino.cursor() as cursor:
-        cursor.execute(f"SELECT {columns} FROM {rows} ORDER BY at")
-        raw = cursor.fetchall()
-    stored = extract(fields, pa.array(payloads))
-    differences = [
-        (field.path, field.declared, field.sibling_of, payload[:200], row[position], value)
-        for position, field in enumerate(fields)
-        for payload, row, value in zip(payloads, raw, stored[field.stored].to_pylist(), strict=True)
-        if row[position] != value
-    ]
-    assert differences == []
+@pytest.fixture(params=["decoded", "dense"])
+def either_way(request, monkeypatch):
+    if request.param == "dense":
+        monkeypatch.setattr(documents, "DENSE_MARKS", 0)
+        monkeypatch.setattr(documents, "SLICE_BYTES", 1)
 
 
-def test_inferred_columns_agree_on_awkward_values(trino):
-    assert_same(trino, fields_at([("a",)], INFERRED), [f'{{"a": {value}}}' for value in VALUES])
+def test_inferred_columns_agree_on_awkward_values(trino, either_way):
+    assert_trino_agrees(
+        trino, fields_at([("a",)], INFERRED), [f'{{"a": {value}}}' for value in VALUES]
+    )
 
 
 def test_pinned_columns_agree_on_awkward_values(trino):
     fields = fields_at([("a",)], PINNED, siblings=False, pinned=True)
     fields.append(Field(99, "", ("a",), "decimal(12,2)", pinned=True, sibling_of=1))
-    assert_same(trino, fields, [f'{{"a": {value}}}' for value in VALUES])
+    assert_trino_agrees(trino, fields, [f'{{"a": {value}}}' for value in VALUES])
 
 
-def test_paths_agree_on_awkward_keys(trino):
+def test_paths_agree_on_awkward_keys(trino, either_way):
     keys = [
         'a"b',
         "a\\b",
@@ -98,7 +91,7 @@ def test_paths_agree_on_awkward_keys(trino):
         *('{"o":{"y":1},"o":{"x":2}}', '{"o":[{"x":1}],"l":{"0":4}}', '{"l":[7]}', '{"o":"x"}'),
         *("[8, 9]", "3", '"text"', "null", '\r\n{\r\n  "qty" : 5\r\n}\r\n'),
     ]
-    assert_same(trino, fields_at(paths, ["varchar", "json"], siblings=False), payloads)
+    assert_trino_agrees(trino, fields_at(paths, ["varchar", "json"], siblings=False), payloads)
 
 
 # Before version 19, Java prints some doubles above this with a digit too many.
@@ -114,7 +107,7 @@ DOCUMENTS = st.recursive(
 
 @settings(max_examples=2, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 @given(st.lists(DOCUMENTS, min_size=80, max_size=80), st.booleans())
-def test_columns_agree_on_any_json(trino, values, ascii_only):
+def test_columns_agree_on_any_json(trino, either_way, values, ascii_only):
     payloads = [json.dumps({"a": value}, ensure_ascii=ascii_only) for value in values]
-    assert_same(trino, fields_at([("a",), ("a", "0")], INFERRED, siblings=False), payloads)
-    assert_same(trino, fields_at([("a",)], PINNED, siblings=False, pinned=True), payloads)
+    assert_trino_agrees(trino, fields_at([("a",), ("a", "0")], INFERRED, siblings=False), payloads)
+    assert_trino_agrees(trino, fields_at([("a",)], PINNED, siblings=False, pinned=True), payloads)

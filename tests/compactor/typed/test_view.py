@@ -1,4 +1,5 @@
 """The typed view on both engines, as a source's shape changes."""
+# ruff: noqa: RUF001 (some keys are meant to look like others)
 
 import json
 import re
@@ -7,7 +8,9 @@ from datetime import datetime
 from decimal import Decimal
 
 import jinja2
+from msgspec.structs import replace
 
+from hooklake.signing import sample_body
 from tests.support.servers import ROOT
 
 LINES = {"Content-Type": "application/x-ndjson"}
@@ -128,3 +131,64 @@ async def test_the_sql_on_the_analysts_page_runs(lakehouse):
     assert await world.column(dbt(False)) == ["a"]
     await world.compact()
     assert await world.column(dbt(True)) == ["b"]
+
+
+async def test_no_key_breaks_the_view(world):
+    keys = [
+        "event_ıd",
+        "ſku",
+        "sku",
+        "İd",
+        "ǆ",
+        "ǅ",
+        "straße",
+        "strasse",
+        "µ",
+        "μ",
+        "'" * 100,
+        "f1",
+    ]
+    deep = 1
+    for step in "abcdefghijk":
+        deep = {step * 100: deep}
+    event = {key: number for number, key in enumerate(keys)} | {"deep": deep}
+    await world.send({"id": "compacted", **event})
+    state = await world.compact()
+    await world.send({"id": "raw", **event})
+    columns = {field.path[0]: f'"{field.name}"' for field in state.schema.live}
+    assert columns.keys() == {"id", *keys} - {"'" * 100}
+    del columns["id"]
+    expected = tuple(event[key] for key in columns)
+    assert await values(world, ", ".join(columns.values())) == dict.fromkeys(
+        ["compacted", "raw"], expected
+    )
+
+
+async def test_a_column_whose_name_clashes_is_renamed(world):
+    await world.send({"id": "a", "customer": "ann", "event_ıd": 1, "sku": 2, "ſku": 3})
+    state = await world.compact()
+    # Format 1 named each column for its key, whatever Trino made of that.
+    fields = tuple(replace(field, name=field.path[0]) for field in state.schema.fields)
+    await world.log.commit(state, "settings", schema=replace(state.schema, fields=fields))
+
+    world.configure()
+    await world.compactor().run()
+    assert await values(world, '"event_ıd_2", sku, "ſku_2"') == {"a": (1, 2, 3)}
+    await world.cli("erase", "shop", "--where", "sku = 2", "--yes")
+    assert await world.ids() == []
+
+
+async def test_a_test_event_decides_no_column(world):
+    world.configure(shop={"time": "$.created"})
+    sample = sample_body(world.config.source("shop"))
+    await world.send(sample)
+    assert (await world.compact()).schema.live == ()
+    await world.send(
+        {"id": "real", "created": 1772359200}, sample_body(world.config.source("shop"))
+    )
+    state = await world.compact()
+    assert [(field.name, field.declared) for field in state.schema.live] == [
+        ("id", "varchar"),
+        ("created", "bigint"),
+    ]
+    assert await world.column("SELECT sum(created) FROM webhook_shop_typed") == [1772359200]

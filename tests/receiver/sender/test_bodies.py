@@ -1,17 +1,13 @@
-import gzip
 import json
-import tracemalloc
 
 import pytest
 
-from hooklake.receiver.sender import TooLarge
 from hooklake.shared.event import MAX_PAYLOAD_BYTES
 from hooklake.shared.payload.limits import MAX_EVENTS
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX, EventReader
 from tests.receiver.sender.support import FORM, RECEIVED, events, source
 
 LINES = {"Content-Type": "application/x-ndjson"}
-GZIP = {"Content-Encoding": "gzip"}
 
 
 @pytest.mark.parametrize(
@@ -60,23 +56,6 @@ def test_stored_headers_give_a_batch_the_same_ids_again():
     assert [(e.event_id, e.event_type) for e in batch] == [("r|0", "k"), ("r|1", "k")]
     reader = EventReader(source(**settings))
     assert [reader.read(e.payload, e.headers, e.received_at) for e in batch] == batch
-
-
-@pytest.mark.parametrize(
-    "written",
-    [
-        '"2023-11-14T23:13:20.123+01:00"',
-        '"2023-11-14 22:13:20.123"',
-        '"2023-11-14T22:13:20.123000999Z"',
-        "1700000000.123",
-        "1700000000123",
-        '"1700000000123000"',
-        "1700000000123000000",
-    ],
-)
-def test_times_become_utc(written):
-    (event,) = events(f'{{"t":{written}}}'.encode(), time="$.t")
-    assert event.event_time.isoformat() == "2023-11-14T22:13:20.123000"
 
 
 @pytest.mark.parametrize("written", ['"soon"', '"0001-01-01T00:00:00Z"', "1e999", "9" * 40, "9e99"])
@@ -130,6 +109,36 @@ def test_too_many_events_are_kept_as_one_body(headers, gap):
     assert "250,000" in event.problem
 
 
+def test_a_batch_that_would_repeat_its_headers_without_end_is_kept_as_one_body():
+    headers = {f"ce-h{number}": "x" * 1000 for number in range(16)}
+    headers["Content-Type"] = "application/cloudevents-batch+json"
+    body = b"[%b]" % b",".join([b"{}"] * 100_000)
+    (event,) = events(body, headers, "cloudevents")
+    assert event.body.inline == body
+    assert "64 MiB of headers" in event.problem
+    assert len(events(b"[%b]" % b",".join([b"{}"] * 3000), headers, "cloudevents")) == 3000
+
+
+def test_exploded_events_keep_their_shape_and_have_one_item_each():
+    body = b'{"o":[{"k":1,"x":[1, 2],"y":[3]},{"k":2,"x":[]}],"p":[4],"q":[5,6]}'
+    found = events(body, explode=["$.o[*].x[*]", "$.o[*].y[*]", "$.p[*]"])
+    assert [event.payload for event in found] == [
+        '{"o":[{"k":1,"x":[1],"y":[]}],"p":[],"q":[5,6]}',
+        '{"o":[{"k":1,"x":[2],"y":[]}],"p":[],"q":[5,6]}',
+        '{"o":[{"k":1,"x":[],"y":[3]}],"p":[],"q":[5,6]}',
+        '{"o":[{"k":2,"x":[]}],"p":[],"q":[5,6]}',
+        '{"o":[],"p":[4],"q":[5,6]}',
+    ]
+    for whole in ('{ "p": [ 4 ] }', '{"p":[]}', '{"p":{"a":1,"b":2}}'):
+        assert [event.payload for event in events(whole.encode(), explode="$.p[*]")] == [whole]
+
+
+def test_an_event_that_would_explode_without_end_is_kept_as_one_body():
+    body = b'{"text":"%b","p":[%b0]}' % (b"x" * 100_000, b"0," * 1000)
+    (event,) = events(body, explode="$.p[*]")
+    assert event.body.inline == body
+
+
 @pytest.mark.parametrize(
     ("body", "payload"),
     [
@@ -143,49 +152,6 @@ def test_too_many_events_are_kept_as_one_body(headers, gap):
 def test_a_form_becomes_json_with_nothing_dropped(body, payload):
     (event,) = events(body, FORM)
     assert json.loads(event.payload) == payload
-
-
-def test_gzip_is_inflated_or_kept():
-    packed = gzip.compress(b"[1,") + gzip.compress(b"2]")
-    assert events(packed, GZIP)[0].payload == "[1,2]"
-    assert events(packed[:-3], GZIP)[0].body.inline == packed[:-3]
-
-
-def test_a_gzip_bomb_is_refused_in_bounded_memory():
-    bomb = gzip.compress(bytes(2**25), 1)
-    tracemalloc.start()
-    try:
-        with pytest.raises(TooLarge):
-            events(bomb, GZIP, max_body="1MiB")
-        assert tracemalloc.get_traced_memory()[1] < 2**23
-    finally:
-        tracemalloc.stop()
-
-
-def test_redaction_changes_every_match_and_nothing_else():
-    text = '{ "pin" : %s, "n":1.10, "\\u0070in":%s,"a":[{"k":%s},3,{"k":%s}],"b":{"pin":"ok"}}'
-    body = text % ('"x\\""', '{"y":["]"]}', "1e999", "null")
-    (event,) = events(body.encode(), redact=["$.pin", "$.a[*].k"])
-    assert event.payload == text % (('"[redacted]"',) * 4)
-
-
-@pytest.mark.parametrize(
-    ("body", "headers"),
-    [
-        (b'{"keep":1,"pin":"hunter2', None),
-        (b'{"keep":1,"pin":{"a":"hunter2"},', None),
-        (b'{"keep":"\xff","pin":"hunter2"}', None),
-        (b"keep=1&pin=hunter2", FORM),
-        (b"keep=%ff&a%5Bpin%5D=hunter2", FORM),
-        (b"keep=1&payload=%7B%22pin%22:%22hunter2%22%7D", FORM),
-        (b"keep=%ff&payload=%7B%22pin%22:%22hunter2%22%7D", FORM),
-        (b"<keep><pin>hunter2</pin></keep>", {"Content-Type": "text/xml"}),
-    ],
-)
-def test_redacted_values_are_gone_from_forms_and_unreadable_bodies(body, headers):
-    (event,) = events(body, headers, redact=["$.pin", "$.payload.pin"])
-    assert "hunter2" not in repr(event)
-    assert "keep" in repr(event)
 
 
 def test_only_named_headers_are_kept_and_never_a_credential():

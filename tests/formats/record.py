@@ -37,6 +37,7 @@ async def fill(world):
     """Leave an object of every kind, and a value in every optional field."""
     tenant = {"X-Tenant": "one"}
     world.clock.advance(days=-2)
+    await world.start_receiver(exits=(running := AsyncExitStack()))
     first = {"id": "merged", "type": "paid", "customer": "bob", "n": 1, "big": 2**62}
     first |= {"price": "12.50", "tags": ["a"], "none": [], "to": {"city": "Oslo"}}
     await world.send(first, first, {"id": "erased", "customer": "ann"}, headers=tenant)
@@ -57,6 +58,7 @@ async def fill(world):
     await world.send(raw, first, {"id": "erased", "customer": "ann"}, headers=tenant)
     await world.send(b"\xfe" * 70_000, b"\xfd")
 
+    await running.aclose()  # It would upload the spool.
     async with AsyncExitStack() as outage:
         await world.start_receiver(store=Hanging(world.store), exits=outage)
         await world.send({"id": "spooled", "n": 4})

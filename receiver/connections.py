@@ -35,6 +35,10 @@ class BodyDropped(Exception):
     """The body stalled, or was crowded out by others."""
 
 
+class BodyCutShort(Exception):
+    """The client hung up, or broke the framing of its body."""
+
+
 class _PlainOk(web.StreamResponse):
     """An empty 200 on a connection that stays open, for a fifth less time per request."""
 
@@ -158,7 +162,15 @@ class ClientConnection(web.RequestHandler):
         self.server.open.pop(self, None)
 
     async def read_body(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
-        """Read a body that did not arrive whole with its headers."""
+        """Raises TooLarge, BodyDropped or BodyCutShort."""
+        try:
+            if request.content.is_eof() and request.content.total_bytes <= limit_bytes:
+                return request.content.read_nowait()
+            return await self._read_as_it_arrives(request, limit_bytes)
+        except (OSError, web.RequestPayloadError):
+            raise BodyCutShort("the body was cut short") from None
+
+    async def _read_as_it_arrives(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
         if (request.content_length or 0) > limit_bytes:
             raise TooLarge.over(limit_bytes)
         if request.headers.get("Expect", "").lower() == "100-continue" and self.transport:

@@ -6,7 +6,7 @@ import time
 import structlog
 from aiohttp import web
 
-from hooklake.receiver.connections import PLAIN_OK, BodyDropped, ClientConnection
+from hooklake.receiver.connections import PLAIN_OK, BodyCutShort, BodyDropped, ClientConnection
 from hooklake.receiver.fair_reader import FairReader
 from hooklake.receiver.intake import Intake
 from hooklake.receiver.parsers import Parsed, Parsers
@@ -60,10 +60,7 @@ class Hook:
         request = Request(http.method, url, token, query, http.headers, b"")
         batcher = self.intake.batcher
         try:
-            if http.content.is_eof() and http.content.total_bytes <= self.max_body_bytes:
-                request.body = http.content.read_nowait()
-            else:
-                request.body = await connection.read_body(http, self.max_body_bytes)
+            request.body = await connection.read_body(http, self.max_body_bytes)
             if has_neighbours:
                 await self._reader.give_way(connection)
             if not batcher.has_room(len(request.body)):
@@ -77,8 +74,8 @@ class Hook:
             return self._refuse_and_close(request, Outcome.TOO_LARGE, str(reason))
         except BodyDropped as reason:
             return self._refuse_and_close(request, Outcome.UNAVAILABLE, str(reason))
-        except (OSError, web.RequestPayloadError):
-            return self._refuse_and_close(request, Outcome.BAD_REQUEST, "the body was cut short")
+        except BodyCutShort as reason:
+            return self._refuse_and_close(request, Outcome.BAD_REQUEST, str(reason))
         finally:
             connection.release()
 

@@ -15,6 +15,7 @@ from hooklake.shared.store import Store
 # Statistics on the bulky columns would copy whole values, and unique values need no dictionary.
 BULKY = {"payload", "headers", "body"}
 UNIQUE = {"event_id", "received_at", "event_time", "payload", "content_hash"}
+LARGE_PAYLOAD_BYTES = 4 * 2**20
 
 
 async def write_file_set(
@@ -58,6 +59,10 @@ class _EventWriter(ParquetWriter):
         self._differing += pc.sum(rows["differs"]).as_py()
         self._fields = self._fields or rows["fields"][0].as_py()
         super().add(rows)
+        # A large event takes many times its size at each stage, so the stages must not overlap.
+        if (pc.max(pc.binary_length(rows["payload"])).as_py() or 0) > LARGE_PAYLOAD_BYTES:
+            self.flush()
+            pa.default_memory_pool().release_unused()
 
     def finish(self, footer: dict[str, str] | None = None) -> None:
         super().finish(footer)

@@ -37,9 +37,12 @@ class ParquetWriter:
         if self._gathered_bytes >= ROW_GROUP_BYTES:
             self._encode()
 
-    def finish(self, footer: dict[str, str] | None = None) -> None:
+    def flush(self) -> None:
         while self._gathered or self._encoding:
             self._encode()
+
+    def finish(self, footer: dict[str, str] | None = None) -> None:
+        self.flush()
         self._writer.add_key_value_metadata(footer or {})
         self.close()
         self.size = self.file.tell()

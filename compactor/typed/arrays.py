@@ -33,8 +33,7 @@ def array_of(field: Field, values: Values) -> pa.Array:
     if field.parses:
         fitting = _parsed(values, field.declared)
     else:
-        is_array = field.declared.startswith("array")
-        fitting = READERS[field.declared](values.with_flat_lists() if is_array else values)
+        fitting = READERS[field.declared](values.with_flat_list() if field.is_array else values)
     if field.sibling_of is None:
         return fitting
     if len(fitting) - fitting.null_count == values.filled:

@@ -54,11 +54,14 @@ class Values:
         """The elements of all the items that are lists."""
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
 
-    def with_flat_lists(self) -> "Values":
-        """The same, but with an unparsed list decoded if it holds only strings and integers."""
-        if Unparsed in self.kinds and FLAT_LIST.fullmatch(text := self.items[0].text):
-            return Values(_decode([bytes(text)]))
-        return self
+    @cached_property
+    def unparsed_flat_list(self) -> bytes:
+        """The text of a dense payload's list here, if that holds only strings and integers."""
+        is_flat = Unparsed in self.kinds and FLAT_LIST.fullmatch(self.items[0].text)
+        return bytes(self.items[0].text) if is_flat else b""
+
+    def with_flat_list(self) -> "Values":
+        return Values(_decode([self.unparsed_flat_list])) if self.unparsed_flat_list else self
 
     def at(self, path: JsonPath) -> "Values":
         values = self

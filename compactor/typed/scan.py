@@ -16,6 +16,8 @@ from hooklake.shared.typed.schema import Field
 
 # Columns of JSON text can hold one another, so an event's values may be many times its own size.
 MAX_STORED_BYTES = 48 * 2**20
+# This is about what an element of a list takes while it is decoded.
+ELEMENT_BYTES = 64
 
 
 class TooWide(Exception):
@@ -60,6 +62,11 @@ def scan(
         size = 0
         for field, arrays in pieces.items():
             values, reading = documents.at(field.path), readings[field.id]
+            if (
+                field.is_array
+                and values.unparsed_flat_list.count(b",") * ELEMENT_BYTES > most_bytes
+            ):
+                raise TooWide
             arrays.append(array := array_of(field, values))
             if (size := size + array.get_total_buffer_size()) > most_bytes:
                 raise TooWide

@@ -86,9 +86,9 @@ class Token(Scheme):
         if self.splitter:
             try:
                 events = self.splitter.split(delivery.text(), Limits()) or []
-                given = {self._extractor.extract(event)[0] for event in events}
             except Unreadable as error:
                 raise Unauthenticated(str(error)) from None
+            given = (self._extractor.extract(event)[0] for event in events)
             if not all(token and is_among(str(token), self.tokens) for token in given):
                 raise Unauthenticated(
                     f"an event of the batch lacks the secret at {self.auth.place}"

@@ -40,6 +40,10 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         return VARCHAR if is_text else parse_type(self.declared)
 
     @property
+    def is_array(self) -> bool:
+        return self.declared.startswith("array")
+
+    @property
     def parses(self) -> bool:
         """A pinned scalar is read from a value's text, so that "12.50" can be a decimal."""
         return self.pinned and not self.declared.startswith(("varchar", "json", "array"))

@@ -34,8 +34,19 @@ async def test_the_costliest_events_compact_within_the_cap(local, long, name):
     ]
 
 
+@pytest.mark.long
+async def test_costly_events_in_a_row_are_compacted_merged_and_rebuilt_within_the_cap(local):
+    local.configure(shop={"columns": costly.PINS})
+    local.clock.advance(days=-2)
+    names = ["quotes and an emoji", "short strings", "quotes and an emoji", "nested lists"] * 2
+    await local.send(*(costly.payload(name, event_id=str(at)) for at, name in enumerate(names)))
+    for command in (["compact"], ["rebuild", "shop", "--since", "2020-01-01"]):
+        assert (await local.measured(*command)).peak_mib < CAP_MIB, command
+    assert [each.events for each in (await local.log.latest()).merged_days] == [len(names)]
+
+
 async def test_a_dense_event_adds_no_column_and_fills_those_that_come_later(world):
-    await world.send(costly.payload("zeros", 2**21))
+    await world.send(costly.payload("zeros", 1_200_000))
     assert (await world.compact()).schema.live == ()
     await world.send({"id": "small", "z": 4, "a": [1]})
     for step in (world.compact, world.merge):

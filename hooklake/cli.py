@@ -1,10 +1,10 @@
 """The commands and their options. Slow imports wait until a command runs."""
 
+import io
 import re
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -73,10 +73,11 @@ FooterRows = Annotated[
 def main() -> None:
     # Leave by an exception, so that temporary files are removed and the lease is freed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout = sys.stdout or io.StringIO()  # There is none if the caller closed it.
     configure_stdout()
     try:
         # Closing writes the last of the output, which may fail too.
-        with sys.stdout or nullcontext():
+        with sys.stdout:
             app(prog_name="hooklake")
     except BrokenPipeError:
         sys.exit(1)

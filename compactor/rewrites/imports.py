@@ -21,7 +21,7 @@ from hooklake.compactor.source import SourceCompactor
 from hooklake.compactor.windows import WindowCompactor
 from hooklake.shared.config import Source, parse_config
 from hooklake.shared.disk import scratch_file
-from hooklake.shared.errors import InputError
+from hooklake.shared.errors import ConfigError, InputError
 from hooklake.shared.event import EVENT_OVERHEAD_BYTES, Event
 from hooklake.shared.format.erasures import read_erasures
 from hooklake.shared.format.log import SourceLog
@@ -66,8 +66,13 @@ def overridden(source: Source, overrides: dict[str, str]) -> Source:
     """A file has no headers, so its events may hold their id or type elsewhere."""
     if constant_type(overrides):
         overrides = overrides | {"type": UNSTORED_HEADER}
-    document = {"sources": {source.name: {"auth": {"type": "none"}, **overrides}}}
-    parsed = parse_config(document, Path()).source(source.name)
+    section = {"auth": {"type": "none"}, **overrides}
+    try:
+        # The store is not used, but a container refuses a config that names none.
+        config = parse_config({"store": {"url": "."}, "sources": {source.name: section}}, Path())
+    except ConfigError as error:
+        raise InputError(str(error).replace(f"sources.{source.name}.", "--")) from None
+    parsed = config.source(source.name)
     return source.model_copy(update={name: getattr(parsed, name) for name in overrides})
 
 

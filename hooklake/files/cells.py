@@ -15,6 +15,9 @@ from hooklake.shared.errors import InputError
 
 # This matches a typeset minus, and an amount as accountants write a loss: (3.75) or 3.75-.
 NEGATIVE = r"^(?:\x{2212}(.*)|\((.*[.,]\d+)\)|(.*[.,]\d+)-)$"
+# In a column that a user calls a number, (4) and 4- are losses too, and not footnotes or ranges.
+ANY_NEGATIVE = r"^(?:\x{2212}(.*)|\((.+)\)|(.+)-)$"
+CURRENCY = r" ?\p{Sc} ?"
 # These mean no value, in a column whose other cells are not text.
 PLACEHOLDERS = pa.array(
     ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "-", "\\N"]
@@ -96,7 +99,8 @@ class Cells:
         return written.cast(pa.float64()), pc.utf8_ltrim(written, "-")
 
     def keep_as_text(self, reason: str) -> None:
-        self._spellings, self.note = [], f"The column {self.name!r} is text, because {reason}."
+        self._spellings = []
+        self.note = f"The column {self.name!r} is text unless you set its type, because {reason}."
 
     def _readings(self, cells: pa.Array) -> dict[Spelling, pa.Array]:
         return {each: found for each in self._spellings if (found := each.read(cells)) is not None}
@@ -116,8 +120,11 @@ class Cells:
             self.keep_as_text(f"it holds {odd[0].as_py()[:60]!r} among its numbers")
 
     def _bare(self, cells: pa.Array) -> pa.Array:
-        if self.chosen_type != JSON:
+        if not self.chosen_type:
             cells = pc.replace_substring_regex(cells, NEGATIVE, r"-\1\2\3")
+        elif self.chosen_type != JSON:
+            cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), CURRENCY, "")
+            cells = pc.replace_substring_regex(cells, ANY_NEGATIVE, r"-\1\2\3")
         return pc.if_else(pc.is_in(cells, PLACEHOLDERS), None, cells)
 
 

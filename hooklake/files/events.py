@@ -25,6 +25,7 @@ from hooklake.shared.payload.reader import GENERATED_ID_PREFIX
 from hooklake.shared.payload.times import EPOCH
 
 NO_TIME = datetime.min  # noqa: DTZ901
+SKIP_ROW = "or leave the row out with --header-rows or --footer-rows"
 # A spreadsheet's serial date, read as epoch seconds, falls before this.
 SERIAL_DATES_END = EPOCH + timedelta(days=1)
 
@@ -138,10 +139,13 @@ class FileEvents:
             if event.event_time == NO_TIME:
                 raise InputError(
                     f"no ISO or epoch time at {self._source.time}: say where it is with --time, "
-                    "or where the events are with --records"
+                    + (SKIP_ROW if is_row else "or where the events are with --records")
                 )
             if is_row and EPOCH < event.event_time < SERIAL_DATES_END:
-                raise InputError(f"{self._source.time} holds a serial number: save it as a date")
+                raise InputError(
+                    f"{self._source.time} holds a serial number: "
+                    "to read it as a spreadsheet's date, pass --column-type NAME=timestamp"
+                )
             event.received_at = event.event_time
             event.event_type = self._type or event.event_type
             if self._unfound:

@@ -51,7 +51,10 @@ async def register(
     metastore = Metastore(trino) if trino else None
     await _check_name(store, metastore, name)
     async with open_inputs(lake.config.store, path) as inputs:
-        dataset = Dataset(inputs, await asyncio.to_thread(kind_of, inputs, kind), options)
+        kind = await asyncio.to_thread(kind_of, inputs, kind)
+        if options.records and kind != "json":
+            raise InputError(f"--records is for JSON, and {path} is {kind}: leave it out")
+        dataset = Dataset(inputs, kind, options)
         columns = await asyncio.to_thread(dataset.survey)
         partitioned_by = tuple(column.lower() for column in inputs[0].partition)
         if not columns:

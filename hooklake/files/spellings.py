@@ -25,6 +25,7 @@ YEAR, MONTH, DAY, NAME = (
     r"(?P<d>\d\d?)",
     r"(?P<m>[A-Za-z]{3})[a-z]*",
 )
+SERIAL_OF_1970 = 25569
 SHORT_YEAR = r"^\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( \d.*)?$"
 
 
@@ -59,9 +60,17 @@ def spellings_of(type_: ColumnType) -> list[Spelling]:
     if type_ == BOOLEAN:
         return [Spelling(BOOLEAN, "^(?i:true|false|yes|no|[tfyn10])$", _truth)]
     if type_ == DATE:
-        return [*own, Spelling(DATE, r"^(?:19|20)\d{6}$", _event_times)]
+        return [
+            *own,
+            Spelling(DATE, r"^\d{5}$", _serial_dates),
+            Spelling(DATE, r"^(?:19|20)\d{6}$", _event_times),
+        ]
     if type_ == TIMESTAMP:
-        return [*own, Spelling(TIMESTAMP, "", _event_times)]
+        return [
+            *own,
+            Spelling(TIMESTAMP, r"^\d{5}(?:\.\d+)?$", _serial_dates),
+            Spelling(TIMESTAMP, "", _event_times),
+        ]
     return [_any_number(type_, decimal) for decimal in ".,"]
 
 
@@ -72,6 +81,12 @@ def _valid_json(cells: pa.Array) -> pa.Array:
 
 def _truth(cells: pa.Array) -> pa.Array:
     return pc.match_substring_regex(cells, "^[TtYy1]")
+
+
+def _serial_dates(cells: pa.Array) -> pa.Array:
+    """Spreadsheets count days, to the millisecond."""
+    days = pc.subtract(cells.cast(pa.float64()), SERIAL_OF_1970)
+    return pc.round(pc.multiply(days, 86_400_000)).cast(pa.int64()).cast(pa.timestamp("ms"))
 
 
 def _event_times(cells: pa.Array) -> pa.Array:

@@ -157,6 +157,14 @@ async def test_an_option_sets_a_columns_type(world):
     assert [*row.values()] == ["10.10", 501, Decimal("1234.50"), True, NEW_YEAR, date(2027, 1, 1)]
 
 
+async def test_a_chosen_type_settles_what_cannot_be_inferred(local):
+    text = (
+        "n,day,at\n(4),46388,46388.5\n4-,46388,46388.5\n$-4,46388,46388.5\n-\uff14,46388,46388.5\n"
+    )
+    row = {"n": -4, "day": NEW_YEAR.date(), "at": NEW_YEAR + timedelta(hours=12)}
+    assert await rows_in(local, "t.csv", text, "n=bigint", "day=date", "at=timestamp") == [row] * 4
+
+
 async def test_the_option_sets_a_type_in_json_too(local):
     text = '{"price":0.10,"day":"2027-01-01","who":{"n":1.50}}\n{}'
     types = "price=decimal(3,2)", "day=date", "who=varchar"

@@ -160,6 +160,17 @@ async def test_an_option_that_finds_nothing_stops_the_import(local, option):
     assert [entry async for entry in local.store.list("")] == []
 
 
+async def test_an_option_that_is_no_path_is_named(local):
+    with pytest.raises(InputError, match="--time: cannot use 'at'"):
+        await load_text(local, A, time="at")
+
+
+async def test_an_import_works_in_a_container(local, monkeypatch):
+    monkeypatch.setenv("HOOKLAKE_REQUIRE_STORE", "1")
+    await load_text(local, A)
+    assert await local.ids() == ["a"]
+
+
 async def test_a_setting_that_finds_nothing_gets_a_warning(local, capsys):
     local.configure(shop={"type": "header:X-Event"})
     await load_text(local, SHAPES["array"])

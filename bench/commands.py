@@ -6,12 +6,12 @@ from datetime import timedelta
 from itertools import cycle, islice
 
 from bench.events import last_hour, payloads
-from tests.support.usage import measure
 from hooklake.receiver.sender import Sender
 from hooklake.shared.config import Source
 from hooklake.shared.config.model import preset_names
 from hooklake.signing import sample_body, sign
 from tests.receiver.sender.support import EC_PRIVATE, EC_PUBLIC
+from tests.support.usage import measure
 from tests.support.world import HOOKLAKE
 
 SET_UPS = {
@@ -101,11 +101,10 @@ async def _time_all(rig, set_up, count):
             "erase --now": ["erase", "shop", "--where", first, "--yes", "--now"],
             "import": ["import", "copy", "events.jsonl"],
             "register CSV": ["register", "people", "people.csv"],
+            "register JSON": ["register", "events", "events.jsonl"],
             "unregister": ["unregister", "people"],
             "drop --purge": ["drop", "shop", "--purge", "--yes"],
         }
-        if not rig.payloads:  # which may well have a shape conflict
-            runs["register JSON"] = ["register", "events", "events.jsonl"]
         return {
             name: measure([*HOOKLAKE, *run], world.directory).seconds for name, run in runs.items()
         }

@@ -12,7 +12,7 @@ from hooklake.compactor.parquet.file_sets import write_file_set
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns, with_fields, with_own_blobs
 from hooklake.compactor.typed.evolve import evolve_schema, with_unseen_rows
-from hooklake.compactor.typed.scan import MAX_STORED_BYTES, TooWide, extract
+from hooklake.compactor.typed.scan import TooWide, extract
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import DAY, Window
@@ -66,7 +66,7 @@ class Transaction:
         if missing := [field for field in live if field.stored not in values]:
             payloads = rows["payload"].combine_chunks()
             try:
-                values |= await asyncio.to_thread(extract, missing, payloads, MAX_STORED_BYTES)
+                values |= await asyncio.to_thread(extract, missing, payloads, to_store=True)
             except TooWide:
                 return self._left_to_the_views(rows)
         typed = {field.stored: values[field.stored] for field in live}

@@ -23,6 +23,7 @@ SHARE_OF_OPEN_FILES = 0.75
 # Load balancers close an idle connection within an hour, and they should close first.
 IDLE_SECONDS = 3630
 STALL_SECONDS = 60
+ACCEPTING_SECONDS = 0.25
 # Firehose sends up to 50 KB of attributes in one header.
 MAX_HEADER_BYTES = 64 * 2**10
 CROWDED_OUT = "too many bodies are arriving at once"
@@ -63,6 +64,7 @@ class BoundedServer(web.Server):
         self.limit_bytes = limit_bytes
         self.closing = False
         self.unread_bytes = 0
+        self.accepted_at = 0.0
         most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.max_connections = min(MAX_CONNECTIONS, int(most_files * SHARE_OF_OPEN_FILES))
         self.open = OrderedDict[ClientConnection, None]()
@@ -102,7 +104,7 @@ class ClientConnection(web.RequestHandler):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        connections = self.server.open
+        self.server.accepted_at, connections = self.since, self.server.open
         connections[self] = None
         if len(connections) > self.server.max_connections:
             idlest = next(each for each in connections if not each.answering)
@@ -117,15 +119,16 @@ class ClientConnection(web.RequestHandler):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        server = self.server
-        if not self.unread_bytes and self in server.open:
+        if not self.unread_bytes and self in self.server.open:
             self.since = time.monotonic()
-            server.open.move_to_end(self)
-        self.unread_bytes += len(data)
-        server.unread_bytes += len(data)
-        if server.unread_bytes > server.limit_bytes:
-            server.make_room()
+            self.server.open.move_to_end(self)
+        self._count(len(data))
         super().data_received(data)
+
+    @property
+    def is_among_newcomers(self) -> bool:
+        """Whether connections were being accepted as this request began, so more may be waiting."""
+        return self.since - self.server.accepted_at < ACCEPTING_SECONDS
 
     def stays_open(self, request: web.BaseRequest) -> bool:
         return request.keep_alive and request.version == HttpVersion11 and not self.server.closing
@@ -145,10 +148,13 @@ class ClientConnection(web.RequestHandler):
             self._waiting.reschedule(0)
 
     @asynccontextmanager
-    async def droppable(self) -> AsyncIterator[None]:
-        """Wait in this block with the body still counted. If it is dropped, raise BodyDropped."""
+    async def droppable(self, body: bytes) -> AsyncIterator[None]:
+        """Wait in this block with the body counted. If it is dropped, raise BodyDropped."""
         try:
             async with asyncio.timeout(None) as self._waiting:
+                # The count was released if the client has hung up.
+                self.server.open.setdefault(self)
+                self._count(max(0, len(body) - self.unread_bytes))
                 yield
         except TimeoutError:
             raise BodyDropped(CROWDED_OUT) from None
@@ -156,6 +162,13 @@ class ClientConnection(web.RequestHandler):
             self._waiting = None
             if not self.transport:
                 self._forget()
+
+    def _count(self, size: int) -> None:
+        server = self.server
+        self.unread_bytes += size
+        server.unread_bytes += size
+        if server.unread_bytes > server.limit_bytes:
+            server.make_room()
 
     def _forget(self) -> None:
         self.release()

@@ -9,8 +9,9 @@ from hooklake.receiver.parsers import Parsed, Parsers
 from hooklake.receiver.sender import Reply, Request, Sender
 from hooklake.shared.event import Event
 
-# A source may take this share of the event loop's time, and run this far ahead of its share.
-LOOP_SHARE = 0.75
+# A source may spend this share of the event loop's time on reading, and run this far ahead of it.
+# Writing takes as long again, so the share is smaller while others need the loop.
+LOOP_SHARE, CROWDED_LOOP_SHARE = 0.75, 0.33
 SLACK_SECONDS = 0.04
 REQUESTS_PER_TURN = 16
 
@@ -24,32 +25,33 @@ class FairReader:
         self._places = asyncio.Semaphore(REQUESTS_PER_TURN)
         self._paid_until = 0.0
 
-    async def give_way(self, connection: ClientConnection) -> None:
+    async def give_way(self, request: Request, connection: ClientConnection) -> None:
         """Let only a few requests start in each turn of the event loop.
 
         A write takes a dozen turns, so a flood that made each turn long would hold up others.
         """
-        async with connection.droppable(), self._places:
+        async with connection.droppable(request.body), self._places:
             await asyncio.sleep(0)
 
     async def read(
-        self, request: Request, connection: ClientConnection
+        self, request: Request, connection: ClientConnection, is_crowded: bool
     ) -> Reply | list[Event] | Parsed:
         """Raises what `Sender.receive` does, or BodyDropped if too many requests are waiting."""
         now, started = time.time(), time.monotonic()
         if self._paid_until - started > SLACK_SECONDS:
-            async with connection.droppable(), self._loop_turn:
+            async with connection.droppable(request.body), self._loop_turn:
                 await asyncio.sleep(self._paid_until - time.monotonic() - SLACK_SECONDS)
             started = time.monotonic()
         try:
             if (received := self._sender.receive_if_light(request, now)) is not None:
                 return received
         finally:
+            share = CROWDED_LOOP_SHARE if is_crowded else LOOP_SHARE
             spent = time.monotonic() - started
-            self._paid_until = max(self._paid_until, started) + spent / LOOP_SHARE
+            self._paid_until = max(self._paid_until, started) + spent / share
 
         async with AsyncExitStack() as turn:
-            async with connection.droppable():
+            async with connection.droppable(request.body):
                 await turn.enter_async_context(self._parser_turn)
                 parser = await turn.enter_async_context(self._parsers.free())
             connection.release()

@@ -51,9 +51,9 @@ class Hook:
         connection: ClientConnection,
         token: str,
         query: str,
-        has_neighbours: bool,
+        is_crowded: bool,
     ) -> web.StreamResponse:
-        """`has_neighbours` says whether other sources have requests under way."""
+        """`is_crowded` says that other sources may be waiting for the event loop."""
         url = http.raw_path
         if self._sender.signs_url:
             url = (self._public_url or f"http://{http.host}") + url
@@ -61,11 +61,11 @@ class Hook:
         batcher = self.intake.batcher
         try:
             request.body = await connection.read_body(http, self.max_body_bytes)
-            if has_neighbours:
-                await self._reader.give_way(connection)
+            if is_crowded:
+                await self._reader.give_way(request, connection)
             if not batcher.has_room(len(request.body)):
                 return self._refuse(request, Outcome.UNAVAILABLE, FULL)
-            received = await self._reader.read(request, connection)
+            received = await self._reader.read(request, connection, is_crowded)
         except Unauthenticated as refusal:
             return self._refuse(request, Outcome.UNAUTHENTICATED, str(refusal))
         except Unsearchable as reason:
@@ -147,10 +147,11 @@ class Hooks:
         name, _, token = path[len("/hooks/") :].partition("/")
         if (hook := self.by_name.get(name)) and path.startswith("/hooks/"):
             has_neighbours = self._requests_under_way > hook.requests_under_way
+            is_crowded = has_neighbours or connection.is_among_newcomers
             self._requests_under_way += 1
             hook.requests_under_way += 1
             try:
-                response = await hook.answer(http, connection, token, query, has_neighbours)
+                response = await hook.answer(http, connection, token, query, is_crowded)
             except Exception:
                 # Answer 503 rather than 500, because more senders retry it.
                 logger.exception("request failed", source=name)

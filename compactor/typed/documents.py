@@ -54,14 +54,14 @@ class Values:
         """The elements of all the items that are lists."""
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
 
-    @cached_property
-    def unparsed_flat_list(self) -> bytes:
-        """The text of a dense payload's list here, if that holds only strings and integers."""
-        is_flat = Unparsed in self.kinds and FLAT_LIST.fullmatch(self.items[0].text)
-        return bytes(self.items[0].text) if is_flat else b""
+    @property
+    def unparsed(self) -> bytes:
+        """The text of a dense payload's object or list here, if it has one."""
+        return bytes(self.items[0].text) if Unparsed in self.kinds else b""
 
     def with_flat_list(self) -> "Values":
-        return Values(_decode([self.unparsed_flat_list])) if self.unparsed_flat_list else self
+        """The same, but with an unparsed list decoded if it holds only strings and integers."""
+        return Values(_decode([text])) if FLAT_LIST.fullmatch(text := self.unparsed) else self
 
     def at(self, path: JsonPath) -> "Values":
         values = self

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hooklake.compactor.typed.decode import NumberText
 from hooklake.compactor.typed.documents import INDEX
-from hooklake.compactor.typed.scan import MAX_STORED_BYTES, ScannedColumn, extract, scan
+from hooklake.compactor.typed.scan import ScannedColumn, extract, scan
 from hooklake.compactor.typed.survey import Candidate, Survey
 from hooklake.shared.config.pins import Pin
 from hooklake.shared.event import TEST_EVENT_START
@@ -49,12 +49,12 @@ def evolve_schema(
         # The values of a test event are made up, so they decide no column.
         real = payloads.filter(pc.invert(is_test))
         evolved, _ = evolve_schema(schema, max_columns, real)
-        return replace(evolved, has_rows=True), extract(evolved.live, payloads, MAX_STORED_BYTES)
+        return replace(evolved, has_rows=True), extract(evolved.live, payloads, to_store=True)
 
     builder = SchemaBuilder(schema)
     room = max_columns - sum(_is_inferred(field) for field in builder.live)
     survey = Survey(field.path for field in builder.live if _covers_its_path(field))
-    readings = scan(builder.live, payloads, MAX_STORED_BYTES, survey if room > 0 else None)
+    readings = scan(builder.live, payloads, survey if room > 0 else None, to_store=True)
     candidates, passed_over = survey.findings()
     builder.admit(candidates, room)
     if len(payloads) and (room <= 0 or len(candidates) > room):
@@ -67,7 +67,7 @@ def evolve_schema(
             builder.fit(builder.fields[id_], reading)
         if not (unread := [field for field in builder.live if field.id not in readings]):
             break
-        readings |= (scanned := scan(unread, payloads, MAX_STORED_BYTES))
+        readings |= (scanned := scan(unread, payloads, to_store=True))
 
     builder.pass_over(passed_over)
     builder.has_rows |= len(payloads) > 0

@@ -1,7 +1,6 @@
 """One pass over a chunk of payloads."""
 
 import gc
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from hooklake.shared.typed.schema import Field
 
 # Columns of JSON text can hold one another, so an event's values may be many times its own size.
 MAX_STORED_BYTES = 48 * 2**20
-# This is about what an element of a list takes while it is decoded.
-ELEMENT_BYTES = 64
+MAX_STORED_COMMAS = 10**6
 
 
 class TooWide(Exception):
@@ -48,12 +46,13 @@ def _collector_paused() -> Iterator[None]:
 def scan(
     fields: Iterable[Field],
     payloads: pa.Array,
-    most_bytes: float = math.inf,
     survey: Survey | None = None,
+    *,
+    to_store: bool = False,
 ) -> dict[int, ScannedColumn]:
     """Read the fields, by id, and show the survey every payload on the way.
 
-    Raise TooWide if the values of one slice of the payloads take over `most_bytes`.
+    With `to_store`, raise TooWide in place of reading an event that would cost too much.
     """
     pieces: dict[Field, list[pa.Array]] = {field: [] for field in fields}
     readings = {field.id: ScannedColumn(None, False, set()) for field in pieces}
@@ -63,12 +62,13 @@ def scan(
         for field, arrays in pieces.items():
             values, reading = documents.at(field.path), readings[field.id]
             if (
-                field.is_array
-                and values.unparsed_flat_list.count(b",") * ELEMENT_BYTES > most_bytes
+                to_store
+                and field.takes_containers
+                and values.unparsed.count(b",") > MAX_STORED_COMMAS
             ):
                 raise TooWide
             arrays.append(array := array_of(field, values))
-            if (size := size + array.get_total_buffer_size()) > most_bytes:
+            if to_store and (size := size + array.get_total_buffer_size()) > MAX_STORED_BYTES:
                 raise TooWide
             reading.has_mismatches |= len(array) - array.null_count < values.filled
             reading.kinds |= values.kinds
@@ -82,9 +82,9 @@ def scan(
 
 
 def extract(
-    fields: Iterable[Field], payloads: pa.Array, most_bytes: float = math.inf
+    fields: Iterable[Field], payloads: pa.Array, *, to_store: bool = False
 ) -> dict[str, pa.Array]:
     """The fields' values in each payload, by stored name."""
     fields = list(fields)
-    readings = scan(fields, payloads, most_bytes)
+    readings = scan(fields, payloads, to_store=to_store)
     return {field.stored: readings[field.id].array for field in fields}

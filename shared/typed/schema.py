@@ -44,6 +44,10 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.declared.startswith("array")
 
     @property
+    def takes_containers(self) -> bool:
+        return self.is_array or self.declared == "json" or self.sibling_of is not None
+
+    @property
     def parses(self) -> bool:
         """A pinned scalar is read from a value's text, so that "12.50" can be a decimal."""
         return self.pinned and not self.declared.startswith(("varchar", "json", "array"))

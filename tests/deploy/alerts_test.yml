@@ -38,3 +38,15 @@ tests:
         eval_time: 90m
         exp_samples:
           - { labels: '{alertname="HooklakeNoCompactor"}', value: 1 }
+
+  - interval: 1m
+    input_series:
+      - { series: 'hooklake_differing_duplicates{source="old"}', values: "7x20" }
+      - { series: 'hooklake_differing_duplicates{source="shop"}', values: "0x9 2x10" }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: HooklakeDifferentEventsHidden
+        exp_alerts:
+          - exp_labels: { source: shop, severity: warning }
+            exp_annotations:
+              summary: shop hides events that differ from the one shown. Check its id.

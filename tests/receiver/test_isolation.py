@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from hooklake.receiver import writer
+from hooklake.receiver.fair_reader import FairReader
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.stats import WorkerStats
 from hooklake.shared.store.directory import DirectoryStore
@@ -87,7 +88,13 @@ async def test_slow_requests_on_the_event_loop_leave_time_for_another_source(loc
     await flood
 
 
-async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local):
+@pytest.mark.parametrize("pause", [0, 0.05], ids=["while waiting", "before waiting"])
+async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local, monkeypatch, pause):
+    async def give_way(_, request, connection):
+        async with connection.droppable(request.body):
+            await asyncio.sleep(pause)
+
+    monkeypatch.setattr(FairReader, "give_way", give_way)
     local.configure(shop={"max_body": "512KiB"}, receiver={"max_buffer": "1MiB"})
     await local.send(HEAVY)
     with frozen_parser():
@@ -95,7 +102,8 @@ async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local):
             body = json.dumps(HEAVY | {"id": number}).encode()
             async with socket_to(local) as (_, stream):
                 stream.write(head(body) + body)
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(0.03)
+            await asyncio.sleep(0.07)
         assert refusals(local) == ["too many bodies are arriving at once"] * 6
 
     async def the_rest_are_stored():

@@ -12,7 +12,7 @@ from hooklake.files.inputs import InputFile
 from hooklake.shared.config import Source
 from hooklake.shared.config.values import suggestion
 from hooklake.shared.errors import InputError
-from hooklake.shared.jsonpath import JsonPath, render_path
+from hooklake.shared.jsonpath import ANY_DEPTH, JsonPath, render_path
 
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 
@@ -41,7 +41,8 @@ def column_payloads(dataset: Dataset, file: InputFile, path: JsonPath) -> Iterat
 def _paths_of(names: Sequence[str], source: Source) -> list[JsonPath]:
     """Where each column goes in the payload.
 
-    A column such as `Data.ID` goes to `$.data.id` if the source reads or redacts that path.
+    A column such as `Data.ID` goes to `$.data.id` if the source reads or redacts that path. So does
+    `data.Secret` to `$.data.secret`, if the source redacts `$..secret`.
     """
     read = [term.path for term in source.event_terms if term.kind == "$"]
     known: dict[str, JsonPath] = {
@@ -49,6 +50,15 @@ def _paths_of(names: Sequence[str], source: Source) -> list[JsonPath]:
         for path in (*source.redacted, *read)
         if (steps := tuple(step for step in path if isinstance(step, str))) == path
     }
+    anywhere = {
+        str(pattern[-1]).lower(): str(pattern[-1])
+        for pattern in source.redacted
+        if pattern[:-1] == (ANY_DEPTH,)
+    }
+    for name in names:
+        *outer, last = name.split(".")
+        if last.lower() in anywhere:
+            known.setdefault(name.lower(), (*outer, anywhere[last.lower()]))
     paths: list[JsonPath] = [(name,) for name in names]
     for at, name in enumerate(names):
         if path := known.get(name.lower()):

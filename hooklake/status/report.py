@@ -137,7 +137,7 @@ class SourceStatus:
                 "different events hidden?",
                 f"{counted(differing, 'hidden event')} {'differs' if differing == 1 else 'differ'} "
                 f"from the one shown. If they are not retries, fix `id` and run `hooklake rebuild "
-                f"{self.name}`. If they are, put what changes in `content_ignores`",
+                f"{self.name} --since DATE`. If they are, put what changes in `content_ignores`",
             )
         if self.has_many_duplicates:
             yield Finding("warning", "many duplicates", "if the sender is not retrying, check `id`")

@@ -209,3 +209,12 @@ async def test_a_page_that_is_larger_than_the_memory_used_is_imported(local, tmp
     assert f"Imported {count:,} events" in output
     assert int(output.split()[-1]) * 1024 < path.stat().st_size
     path.unlink()
+
+
+async def test_a_flattened_column_is_redacted_by_its_last_name(local):
+    local.configure(shop={"redact": "$..client_secret"})
+    text = f"id,at,source.Client_Secret,CLIENT_SECRET\na,{AT},hunter2,hunter2\n"
+    await load_text(local, text, "past.csv")
+    (payload,) = await local.column(PAYLOADS)
+    assert json.loads(payload)["source"] == {"client_secret": "[redacted]"}
+    assert "hunter2" not in payload

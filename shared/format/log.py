@@ -257,8 +257,12 @@ class SourceLog:
                     await self.store.put(key, real)
                     raise
         # The id may have been free because it had expired. The newest never expires.
-        if await self.latest_id() != snapshot.id:
+        if (ids := await self.snapshot_ids())[-1:] != [snapshot.id]:
             raise Conflict(f"{self.source.name} has moved past snapshot {snapshot.id}")
+        # Or the history may have been lost while this process was paused before its write.
+        if snapshot.kind != "recover" and snapshot.id - 1 not in (0, *ids):
+            raise Conflict(f"snapshot {snapshot.id - 1} has gone since it was the latest")
+        self.highest_id = max(self.highest_id, snapshot.id)
 
     async def _write_manifest(self, file_sets: tuple[FileSet, ...], commit_id: int) -> str | None:
         if not file_sets:

@@ -16,10 +16,12 @@ from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import (
     ConfigError,
     Conflict,
+    HistoryLost,
     HooklakeError,
     QueryError,
     StoreUnavailable,
 )
+from hooklake.shared.format.log import SourceLog
 from tests.support.stores import Wrapped, keys_in
 from tests.support.world import SHOP, eventually
 
@@ -56,6 +58,28 @@ async def test_files_that_no_snapshot_explains_are_kept_and_recovered(local):
     assert "recovered 2 events" in (await local.cli("repair")).out
     await local.outlast_delete_after()
     assert await local.column("SELECT sum(n) FROM webhook_shop_typed") == [7]
+
+
+async def test_a_commit_that_was_paused_while_the_history_was_lost_does_not_succeed(local):
+    await local.send({"id": "a"})
+    stale = await local.compact()
+
+    class Paused(Wrapped):
+        async def around(self, operation, key, request):
+            if operation == "swap" and key.endswith(f"/snapshot-{stale.next_id}"):
+                for event_id in "bcd":
+                    await local.send({"id": event_id})
+                    await local.compact()
+                await local.store.delete(await keys_in(local.store, "shop/snapshot/"))
+            return await request()
+
+    with pytest.raises(Conflict, match="has gone"):
+        await SourceLog(Paused(local.store), local.log.source).commit(stale, "settings")
+    with pytest.raises(HistoryLost):
+        await local.compactor().run()
+    await local.cli("repair")
+    await local.outlast_delete_after()
+    assert await local.ids() == list("abcd")
 
 
 async def test_parquet_alone_gives_the_source_back(world):

@@ -6,9 +6,11 @@ from datetime import timedelta
 from functools import partial
 from multiprocessing import get_context
 
+import pyarrow as pa
 import pytest
 
 from hooklake.compactor import cleanup, scrub
+from hooklake.compactor.duplicates import Marks
 from hooklake.compactor.lease import Lease
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.receiver import spool
@@ -58,6 +60,11 @@ def returning(value):
         return value
 
     return replacement
+
+
+def marks_as_they_were(_, rows):
+    hidden = rows["duplicate"].combine_chunks()
+    return Marks(hidden, pa.repeat(False, len(hidden)))
 
 
 def without_seal_check(patch):
@@ -170,7 +177,7 @@ GUARDS = {
         "erased",
     ),
     "marking duplicates again": (
-        setting(Rewrite, "_marks", lambda _, rows: rows["duplicate"].combine_chunks()),
+        setting(Rewrite, "_marks", marks_as_they_were),
         {"actions": ["erase"] * 2},
         "missing",
     ),

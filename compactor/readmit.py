@@ -5,6 +5,7 @@ behind the watermark, because the seal was lost or the segment was restored from
 """
 
 from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC
 from itertools import filterfalse
@@ -38,21 +39,28 @@ async def readmit(log: SourceLog, state: State, keys: list[str]) -> tuple[int, l
 
     Return how many there were, and the keys of the segments that cannot be read.
     """
-    stored, unreadable, size = 0, [], 0
+    stored, unreadable, size = 0, list[str](), 0
     events: list[Event] = []
     erasures = await read_erasures(log, state) if keys else Erasures([], [])
+    async for block in _blocks(log, keys, unreadable):
+        events += filterfalse(erasures.covers_spooled, block)
+        if (size := size + size_of(block)) >= BATCH_BYTES:
+            stored += await _store_missing(log, state, events)
+            events, size = [], 0
+    return stored + await _store_missing(log, state, events), unreadable
+
+
+async def _blocks(
+    log: SourceLog, keys: list[str], unreadable: list[str]
+) -> AsyncIterator[list[Event]]:
     for key in keys:
         try:
             async for block in in_thread(event_blocks(key, (await log.store.get(key)).body)):
-                events += filterfalse(erasures.covers_spooled, block)
-                if (size := size + size_of(block)) >= BATCH_BYTES:
-                    stored += await _store_missing(log, state, events)
-                    events, size = [], 0
+                yield block
         except NotFound:  # Another compactor has finished with it.
             pass
         except Damaged:
             unreadable.append(key)
-    return stored + await _store_missing(log, state, events), unreadable
 
 
 async def _store_missing(log: SourceLog, state: State, events: list[Event]) -> int:

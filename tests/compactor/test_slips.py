@@ -10,20 +10,24 @@ from pathlib import Path
 
 import pytest
 
+from hooklake.compactor import readmit
 from hooklake.compactor.service import CompactorService
 from hooklake.compactor.source import SourceCompactor
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import (
     ConfigError,
     Conflict,
+    Damaged,
     HistoryLost,
     HooklakeError,
     QueryError,
     StoreUnavailable,
 )
+from hooklake.shared.format.layout import segment_name
 from hooklake.shared.format.log import SourceLog
+from hooklake.shared.format.segment import encode_segment
 from tests.support.stores import Wrapped, keys_in
-from tests.support.world import SHOP, eventually
+from tests.support.world import SHOP, event_at, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -268,6 +272,25 @@ async def test_a_write_that_landed_before_a_long_outage_shows_once(local):
     await eventually(drained)
     await local.outlast_delete_after()
     assert await local.ids() == ["landed", "only spooled"]
+
+
+async def test_damaged_parquet_is_not_blamed_on_a_late_segment(local, monkeypatch):
+    monkeypatch.setattr(readmit, "BATCH_BYTES", 1)
+    await local.send({"id": "a"})
+    state = await local.compact()
+    await local.damage(state.files[0].key, "cut short")
+    key = local.log.layout.late + segment_name(local.clock())
+    await local.store.put(key, encode_segment([event_at(local.clock(), "late")]))
+    store_missing, tried = readmit._store_missing, []
+
+    async def once(*arguments):
+        assert not tried, "the error was taken for the segment's"
+        tried.append(True)
+        return await store_missing(*arguments)
+
+    monkeypatch.setattr(readmit, "_store_missing", once)
+    with pytest.raises(Damaged, match="parquet"):
+        await readmit.readmit(local.log, state, [key])
 
 
 async def test_a_race_that_never_ends_is_given_up_on(local):

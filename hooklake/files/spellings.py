@@ -11,11 +11,9 @@ from hooklake.compactor.arrow import to_arrow
 from hooklake.files.formats import JSON
 from hooklake.shared.columns import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMP, VARCHAR, ColumnType
 from hooklake.shared.payload.document import is_json
-from hooklake.shared.payload.times import parse_time
+from hooklake.shared.payload.times import MONTHS, parse_time
 
-MONTHS = pa.array(
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-)
+MONTH_NAMES = pa.array(MONTHS.lower().split("|"))
 # Spaces and apostrophes group digits in any country.
 GROUPING = r"'’ \x{a0}\x{202f}"  # noqa: RUF001
 TIME = r"(?P<h>\d\d?):(?P<min>\d\d)(?P<s>:\d\d(?:\.\d{1,6})?)? ?(?P<half>[AaPp][Mm])?(?P<zone>Z|[+-]\d\d(?::?\d\d)?)?"  # noqa: E501
@@ -138,7 +136,7 @@ def _times(date: str, day_first: bool | None = None) -> list[Spelling]:
             for name in ("y", "m", "d", "h", "min", "s", "half", "zone")
         )
         if NAME in date:
-            month = pc.add(pc.index_in(pc.ascii_lower(month), MONTHS).fill_null(-1), 1)
+            month = pc.add(pc.index_in(pc.ascii_lower(month), MONTH_NAMES).fill_null(-1), 1)
         hour, half = pc.ascii_lpad(hour, 2, "0").cast(pa.int32()), pc.ascii_lower(half)
         hour = pc.if_else(pc.and_(pc.equal(hour, 12), pc.not_equal(half, "")), 0, hour)
         hour = pc.if_else(pc.equal(half, "pm"), pc.add(hour, 12), hour)

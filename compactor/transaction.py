@@ -54,12 +54,17 @@ class Transaction:
 
     async def stored(self, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
         """The stored rows, with the typed columns of the current schema."""
+        async for rows in self.as_stored(file_sets):
+            yield await self._with_live_fields(rows) if self._typed else with_fields(rows, {}, 0)
+
+    async def as_stored(self, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
+        """The stored rows, with whichever typed columns they had."""
         async for rows in read_rows(self.log.store, file_sets):
             rows = with_own_blobs(rows, self.log.layout)
             if "overrides" not in rows.column_names:  # Format 1 did not have these columns.
                 rows = with_columns(rows, overrides=None, differs=False)
                 rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
-            yield await self._with_live_fields(rows) if self._typed else with_fields(rows, {}, 0)
+            yield rows
 
     async def _with_live_fields(self, rows: pa.Table) -> pa.Table:
         values, live = {name: rows[name] for name in rows.column_names}, self.schema.live

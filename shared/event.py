@@ -61,10 +61,13 @@ def headers_size(headers: dict[str, str] | None) -> int:
 
 
 def size_of(events: Sequence[Event]) -> int:
-    """About how much memory the events of one request take. They share their headers."""
-    size = len(events) * (EVENT_OVERHEAD_BYTES + headers_size(events[0].headers)) if events else 0
+    """About how much memory the events take, or their lines."""
+    size, headers, overhead = 0, None, EVENT_OVERHEAD_BYTES
     for event in events:
-        size += getsizeof(event.payload) + len(event.event_id)
+        if event.headers is not headers:  # The events of one request share theirs.
+            headers = event.headers
+            overhead = EVENT_OVERHEAD_BYTES + headers_size(headers)
+        size += overhead + getsizeof(event.payload) + len(event.event_id)
         size += len(event.event_type or "") + len(event.key or "")
         if event.body:
             size += len(event.body.inline or b"")

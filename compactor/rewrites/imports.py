@@ -68,8 +68,7 @@ def overridden(source: Source, overrides: dict[str, str]) -> Source:
         overrides = overrides | {"type": UNSTORED_HEADER}
     section = {"auth": {"type": "none"}, **overrides}
     try:
-        # The store is not used, but a container refuses a config that names none.
-        config = parse_config({"store": {"url": "."}, "sources": {source.name: section}}, Path())
+        config = parse_config({"sources": {source.name: section}}, Path())
     except ConfigError as error:
         raise InputError(str(error).replace(f"sources.{source.name}.", "--")) from None
     parsed = config.source(source.name)

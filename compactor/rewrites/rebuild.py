@@ -55,7 +55,7 @@ async def rebuild(
         return row | {"body": asdict(await write_blob(log.store, key, clean, body.content_type))}
 
     async def edit(day: datetime, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
-        async for rows in rewrite.stored(file_sets):
+        async for rows in rewrite.as_stored(file_sets):
             old = rows.select(ROW_SCHEMA.names).to_pylist()
             new = [
                 await with_redacted_body(row, redactor) if redactor and row["body"] else row

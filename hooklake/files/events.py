@@ -19,7 +19,6 @@ from hooklake.shared.errors import InputError, Unreadable
 from hooklake.shared.event import Event
 from hooklake.shared.jsonpath import JsonPath, parse_path, render_path
 from hooklake.shared.payload.batches import BatchReader
-from hooklake.shared.payload.document import Splitter
 from hooklake.shared.payload.limits import Limits, TooMuch
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX
 from hooklake.shared.payload.times import EPOCH
@@ -42,8 +41,7 @@ class FileEvents:
         self._overrides, self._options = overrides, options
         self._type = constant_type(overrides)
         self._batches = BatchReader(source)
-        split = parse_path(source.split or "$")
-        self._splitter = Splitter(split) if split else None
+        self._has_batches = bool(parse_path(source.split or "$"))
         self._unfound = {"id": source.id, "type": source.type, "key": source.key}
         """The settings that have given no event a value so far."""
         if Term("unique") in source.event_terms:
@@ -98,7 +96,7 @@ class FileEvents:
         """Where the file's first value has its events, if it is a page that an API gave."""
         with scan(file, self._options.encoding) as scanner, suppress(TooLarge, TooMuch):
             first = next(scanner.records(None), None)
-            if not first or self._is_batch(first.text) or self._is_event(first.text):
+            if not first or self._elements(first.text) is not None or self._is_event(first.text):
                 return None
         with scan(file, self._options.encoding) as scanner:
             lists = scanner.lists()
@@ -108,8 +106,9 @@ class FileEvents:
             raise InputError(f"it has events at {places}: choose with --records")
         return found[0] if found else ("data",) if lists.get(("data",), True) is None else None
 
-    def _is_batch(self, text: bytes) -> bool:
-        return bool(self._splitter and self._splitter.split(text, Limits()) is not None)
+    def _elements(self, text: bytes) -> list[bytes] | None:
+        """The events of a record that is a batch. The scanner has taken bare lists apart."""
+        return self._batches.split(text, Limits()) if self._has_batches else None
 
     def _is_event(self, text: bytes) -> bool:
         """Whether the text has a time, a key or an id of its own, as a page does not."""
@@ -124,13 +123,11 @@ class FileEvents:
 
     def _parsed(self, text: bytes) -> list[tuple[Event, bytes]]:
         """The events of a record, each with the text that stands in for an id."""
-        if self._is_batch(text):
-            events = self._batches.read(text, {}, NO_TIME, Limits())
-            return [(event, (event.payload or "").encode()) for event in events]
-        if self._source.explode:
-            events = self._batches.read(text, {}, NO_TIME, Limits(), split=False)
+        elements = self._elements(text)
+        events = self._batches.read_split(text, elements, {}, NO_TIME, Limits())
+        if elements is None:
             return [(event, text) for event in events]
-        return [(self._batches.event_reader.read_json(text, {}, NO_TIME), text)]
+        return [(event, (event.payload or "").encode()) for event in events]
 
     def _completed(self, text: bytes, ids: TextIds, *, is_row: bool) -> Iterator[Event]:
         for event, own_text in self._parsed(text):

@@ -44,8 +44,9 @@ class BodyReader:
                 event = self._reader.read_json(text, headers, received_at)
                 event.body = self._reader.body_of(delivery.content(), _label(delivery))
                 return [event]
-        split = media_type.startswith(self._source.split_content_type or "")
-        return self._batches.read(text, headers, received_at, limits, split=split)
+        if media_type.startswith(self._source.split_content_type or ""):
+            return self._batches.read(text, headers, received_at, limits)
+        return self._batches.read_split(text, None, headers, received_at, limits)
 
     def read_whole(self, delivery: Delivery, received_at: datetime, problem: str) -> list[Event]:
         """One event with the bytes in its `body`. Raises Unsearchable."""

@@ -33,29 +33,36 @@ class BatchReader:
         self._extract_around = PathExtractor([*self._around.values()]).extract
 
     def read(
-        self,
-        text: bytes,
-        headers: Headers,
-        received_at: datetime,
-        limits: Limits,
-        *,
-        split: bool = True,
+        self, text: bytes, headers: Headers, received_at: datetime, limits: Limits
     ) -> list[Event]:
         """Raises Unreadable if the text is not JSON, and TooMuch if it is past the limits."""
-        if self._around:
-            values = zip(self._around, map(as_text, self._extract_around(text)), strict=True)
-            headers = headers | {key: value for key, value in values if value}
-        splitter = self._splitter if split else None
-        if splitter and (elements := splitter.split(text, limits)) is not None:
-            return self._events(elements, headers, received_at, limits)
+        elements = self.split(text, limits)
         # Senders that batch in a bare list send a lone event without one.
-        if splitter and splitter.path:
+        if elements is None and self._splitter and self._splitter.path:
+            headers = self._with_batch_values(text, headers)
             event = self.event_reader.read_json(self._unsplit(text), headers, received_at)
             event.problem = self._no_list
             return [event]
-        if self._exploder:
-            return self._events([text], headers, received_at, limits)
-        return [self.event_reader.read_json(text, headers, received_at)]
+        return self.read_split(text, elements, headers, received_at, limits)
+
+    def split(self, text: bytes, limits: Limits) -> list[bytes] | None:
+        """The elements of the text's list, or None if it is not a batch."""
+        return self._splitter.split(text, limits) if self._splitter else None
+
+    def read_split(
+        self,
+        text: bytes,
+        elements: list[bytes] | None,
+        headers: Headers,
+        received_at: datetime,
+        limits: Limits,
+    ) -> list[Event]:
+        """The events of a batch that `split` has taken apart, or else of the text itself."""
+        if self._around:
+            headers = self._with_batch_values(text, headers)
+        if elements is None and not self._exploder:
+            return [self.event_reader.read_json(text, headers, received_at)]
+        return self._events([text] if elements is None else elements, headers, received_at, limits)
 
     def read_lines(
         self, lines: Iterable[bytes], headers: Headers, received_at: datetime, limits: Limits
@@ -64,6 +71,10 @@ class BatchReader:
         if splitter := self._splitter:
             lines = (text for line in lines for text in self._split_line(splitter, line, limits))
         return self._events(limits.counted(lines), headers, received_at, limits)
+
+    def _with_batch_values(self, text: bytes, headers: Headers) -> Headers:
+        values = zip(self._around, map(as_text, self._extract_around(text)), strict=True)
+        return headers | {key: value for key, value in values if value}
 
     def _split_line(self, splitter: Splitter, line: bytes, limits: Limits) -> list[bytes]:
         if not is_json(line):

@@ -94,8 +94,17 @@ async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local, m
         async with connection.droppable(request.body):
             await asyncio.sleep(pause)
 
+    async def six_are_refused():
+        return len(refusals(local)) >= 6
+
+    async def the_rest_are_stored():
+        return await local.ids() == ["0", "7", "8", "9", "heavy"]
+
     monkeypatch.setattr(FairReader, "give_way", give_way)
-    local.configure(shop={"max_body": "512KiB"}, receiver={"max_buffer": "1MiB"})
+    # Redaction makes the events small, so that they fit the buffer however slowly they are written.
+    local.configure(
+        shop={"max_body": "512KiB", "redact": "$.text"}, receiver={"max_buffer": "1MiB"}
+    )
     await local.send(HEAVY)
     with frozen_parser():
         for number in range(10):
@@ -104,12 +113,9 @@ async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local, m
                 stream.write(head(body) + body)
                 await asyncio.sleep(0.03)
             await asyncio.sleep(0.07)
-        assert refusals(local) == ["too many bodies are arriving at once"] * 6
-
-    async def the_rest_are_stored():
-        return await local.ids() == ["0", "7", "8", "9", "heavy"]
-
-    await eventually(the_rest_are_stored, seconds=20)
+        await eventually(six_are_refused)
+    await eventually(the_rest_are_stored)
+    assert refusals(local) == ["too many bodies are arriving at once"] * 6
 
 
 async def test_a_parser_that_is_killed_is_replaced(local):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hooklake.shared.event import MAX_PAYLOAD_BYTES
+from hooklake.shared.event import MAX_PAYLOAD_BYTES, size_of
 from hooklake.shared.payload.limits import MAX_EVENTS
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX, EventReader
 from tests.receiver.sender.support import FORM, RECEIVED, events, source
@@ -158,3 +158,10 @@ def test_only_named_headers_are_kept_and_never_a_credential():
     sent = {"X-Tenant": "t\udcff", "X-Other": "o", "Authorization": "a", "Cookie": "c"}
     (event,) = events(b"{}", sent, keep_headers=["X-Tenant", "X-Signature", "Authorization", "c*"])
     assert event.headers == {"x-tenant": "t\\udcff", "content-type": "application/json"}
+
+
+def test_the_events_of_several_requests_are_each_counted_with_their_own_headers():
+    reader = EventReader(source())
+    bare, laden = (reader.read(b"{}", each, RECEIVED) for each in ({}, {"x-a": "a" * 1000}))
+    assert size_of([bare, laden, bare]) == 2 * size_of([bare]) + size_of([laden])
+    assert size_of([laden]) > size_of([bare]) + 1000

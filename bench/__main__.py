@@ -4,14 +4,16 @@ import argparse
 import logging
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import uvloop
 
-from bench import commands, compacting, neighbours, querying, receiving
+from bench import commands, compacting, fresh, neighbours, querying, receiving, slow_store
 from bench.rig import Rig
 from hooklake.shared.logs import configure_logs
 from tests.support import servers
+from tests.support.proxy import Proxy
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -23,6 +25,12 @@ BENCHMARKS = {
         compacting.compaction,
         compacting.costly_events,
         querying.queries,
+        fresh.duplicate_check,
+        fresh.worst_moment,
+        fresh.first_hour,
+        slow_store.busy_source,
+        slow_store.quiet_day,
+        slow_store.tail,
         commands.presets,
         commands.commands,
         receiving.many_sources,
@@ -43,11 +51,14 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 
 os.environ.update(servers.AWS_ENVIRONMENT)
 configure_logs(logging.ERROR)
-with (
-    tempfile.TemporaryDirectory() as scratch,
-    servers.both(Path(scratch), tuned_for="speed") as pair,
-):
-    rig = Rig(Path(scratch), *pair, arguments.scale, arguments.payloads)
+with ExitStack() as stack:
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    s3 = stack.enter_context(servers.seaweedfs(scratch / "s3"))
+    proxy = stack.enter_context(Proxy(s3.url))
+    proxied = {"s3.endpoint": proxy.url, "hive.metastore.catalog.dir": f"file://{scratch}/proxied"}
+    catalogs = {"proxied": servers.catalog_with(proxied)}
+    trino = servers.trino(scratch / "trino", s3.url, tuned_for="speed", catalogs=catalogs)
+    rig = Rig(scratch, s3, stack.enter_context(trino), proxy, arguments.scale, arguments.payloads)
     print(f"{'Hooklake : baseline':<62}{'Hooklake':>11}{'baseline':>11}{'ratio':>17}  target")
     for name in arguments.names or BENCHMARKS:
         uvloop.run(BENCHMARKS[name](rig))

@@ -48,7 +48,7 @@ async def compaction(rig):
             events / ours.seconds,
             events / theirs.seconds,
             "/s",
-            at_least=2,
+            at_least=2.5,
         )
         rig.ratio("  memory : 512 MiB", ours.peak_mib, 512, "MiB", at_most=1)
         rig.figure("  DuckDB's memory", theirs.peak_mib, "MiB")

@@ -4,11 +4,12 @@ import json
 import random
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from hooklake.shared.format.layout import Layout
 from hooklake.shared.format.segment import encode_segment
+from hooklake.shared.prefetch import overlapped
 from tests.support.world import event_at
 
 ID = "evt_" + "#" * 24
@@ -81,29 +82,36 @@ def template(rng, size):
     return text()
 
 
+@cache
+def templates_of(size):
+    rng = random.Random(size)
+    return [template(rng, size) for _ in range(min(20_000, 32 * 10**6 // size))]
+
+
 def payloads(count, size, seed=1):
     """Pairs of an id and its event. One in twenty repeats a recent one."""
     rng = random.Random(seed)
-    templates = [template(rng, size) for _ in range(min(count, 20_000))]
+    templates = templates_of(size)
+    start = rng.randrange(len(templates))
     recent = []
     for number in range(count):
         if recent and rng.random() < REPEATED_SHARE:
             yield rng.choice(recent)
             continue
         event_id = f"evt_{rng.randbytes(12).hex()}"
-        pair = event_id, templates[number % len(templates)].replace(ID, event_id)
+        pair = event_id, templates[(start + number) % len(templates)].replace(ID, event_id)
         recent = [*recent[-20:], pair] if number % 500 == 0 else recent
         yield pair
 
 
-def segments(source, window, count, *, size=1300, seed=1):
+def segments(source, window, count, *, size=1300, seed=1, per_segment=EVENTS_PER_SEGMENT):
     """The keys and contents of a window's segments, as a busy receiver writes them."""
     batch, at = [], window
     for number, (event_id, payload) in enumerate(payloads(count, size, seed), 1):
         at += timedelta(microseconds=20)
         key = f"cus_{number % 99_991}"
         batch.append(event_at(at, event_id, payload=payload, event_type="order.paid", key=key))
-        if len(batch) == EVENTS_PER_SEGMENT or number == count:
+        if len(batch) == per_segment or number == count:
             yield Layout(source).new_segment(window, at), encode_segment(batch)
             batch = []
 
@@ -118,6 +126,10 @@ def _write(root, source, window, count, seed):
     for key, segment in segments(source, window, count, seed=seed):
         (root / key).parent.mkdir(parents=True, exist_ok=True)
         (root / key).write_bytes(segment)
+
+
+async def put_all(world, objects):
+    await overlapped(lambda each: world.bucket.put(*each), objects, size=lambda each: len(each[1]))
 
 
 def last_hour():

@@ -1,4 +1,4 @@
-"""Queries on Trino, over a million events in a merged day and an open window after it."""
+"""Queries on Trino, over a million events in a past day and an open window after it."""
 
 from datetime import timedelta
 from statistics import median
@@ -10,10 +10,10 @@ WARM_UPS, ROUNDS = 3, 5
 OPEN_EVENTS = 20_000
 
 
-async def in_turns(world, *statements):
-    """The median time of each, in milliseconds."""
+async def in_turns(*queries):
+    """The median time of each pair of a world and a statement, in milliseconds."""
     rounds = [
-        [await timed(world.query(sql)) for sql in statements] for _ in range(WARM_UPS + ROUNDS)
+        [await timed(world.query(sql)) for world, sql in queries] for _ in range(WARM_UPS + ROUNDS)
     ]
     return [median(times) * 1e3 for times in zip(*rounds[WARM_UPS:], strict=True)]
 
@@ -37,26 +37,10 @@ async def queries(rig):
         ]:
             relations = [f"webhook_shop WHERE {day}", f"webhook_shop_merged WHERE {day}"]
             view, bare = await in_turns(
-                world, *(f"SELECT {columns.format(each)}" for each in relations)
+                *((world, f"SELECT {columns.format(each)}") for each in relations)
             )
             rig.ratio(f"past day, {name} : bare Parquet table", view, bare, "ms", at_most=1.2)
         (typed,) = await in_turns(
-            world, f"SELECT sum(order__amount) FROM webhook_shop_typed WHERE {day}"
+            (world, f"SELECT sum(order__amount) FROM webhook_shop_typed WHERE {day}")
         )
         rig.ratio("that sum over payloads : over a typed column", view, typed, "ms", at_least=10)
-
-        checked, unchecked, distinct = await in_turns(
-            world,
-            "SELECT count(*) FROM webhook_shop",
-            "SELECT count(*) FROM (SELECT 1 FROM webhook_shop_raw UNION ALL "
-            "SELECT 1 FROM webhook_shop_merged WHERE NOT duplicate)",
-            "SELECT count(DISTINCT event_id) FROM webhook_shop_merged",
-        )
-        rig.ratio(
-            "open window, cost of the duplicate check : count(DISTINCT)",
-            checked - unchecked,
-            distinct,
-            "ms",
-            at_most=1,
-        )
-        rig.figure("  count(*) with the check", checked, "ms")

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from bench.events import payloads
 from bench.load import flood, steady
 from bench.rig import CLIENT_CORE, MIB, ORDERS, SERVER_CORE, pin, timed
 from hooklake.compactor.service import IDLE_POLLS
-from tests.support.servers import CACHE, ROOT, Process, free_ports
+from tests.support.servers import ROOT, Process, free_ports, virtual_environment
 from tests.support.usage import peak_mib
 
 ROUNDS = 3
@@ -59,15 +58,7 @@ def no_op(rig):
 
 def tenzir(rig):
     """HTTP to Parquet on the local disk. It checks no signature, and replies before it writes."""
-    prefix = CACHE / f"tenzir-{TENZIR_VERSION}"
-    if not (prefix / "bin/tenzir").exists():
-        subprocess.run(
-            ["uv", "venv", "--quiet", "--clear", "--python", sys.executable, prefix], check=True
-        )
-        subprocess.run(
-            ["uv", "pip", "install", "--quiet", "-p", prefix, f"tenzir=={TENZIR_VERSION}"],
-            check=True,
-        )
+    prefix = virtual_environment(f"tenzir-{TENZIR_VERSION}", f"tenzir=={TENZIR_VERSION}")
     pipeline = 'accept_http "127.0.0.1:{}" {{ read_all }} | to_file "{}/out" {{ write_parquet }}'
     return peer(rig, lambda port: [prefix / "bin/tenzir", pipeline.format(port, rig.directory)])
 
@@ -84,7 +75,7 @@ async def throughput(rig):
     async with rig.world() as single, rig.world(shop={"split": "$"}) as batched:
         ours, splitting = await receiver_of(single), await receiver_of(batched)
         with on_two_cores(rig), no_op(rig) as limit:
-            for kilobytes, target in [(8, 0.55), (1, 0.70)]:
+            for kilobytes, target in [(8, 0.55), (1, 0.75)]:
                 events = bodies(4000, kilobytes * 1000)
                 rate, no_op_rate = rates(rig, (ours.url, events), (limit.url, events))
                 rig.ratio(

@@ -2,18 +2,23 @@
 
 import os
 import secrets
+import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import servers
-from tests.support.world import SHOP, World
+from tests.support.proxy import Proxy
+from tests.support.world import HOOKLAKE, SHOP, World
 
 # The source under test sets only what it must, so that the defaults are what is measured.
 ORDERS = {key: SHOP[key] for key in ("secret", "auth", "id", "type")} | {"key": "$.customer.id"}
 SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
 MIB = 2**20
+RELEASE = "32a629f"
+# AWS S3 takes about this long to its first byte.
+STORE_SECONDS = 0.025
 
 
 @dataclass
@@ -21,20 +26,34 @@ class Rig:
     directory: Path
     s3: servers.Process
     trino: servers.Process
+    proxy: Proxy
     scale: float
     payloads: Path | None = None
     missed: int = 0
 
-    def world(self, *, s3=True, trino=True, shop=None, **sections):
+    def world(self, *, s3=True, trino=True, proxied=False, released=False, shop=None, **sections):
+        """With `proxied`, Hooklake and Trino reach the store through the proxy."""
         name = f"bench_{secrets.token_hex(4)}"
         (self.directory / name).mkdir()
         if s3:
-            sections["store"] = {"url": f"s3://{servers.BUCKET}/{name}", "endpoint": self.s3.url}
+            endpoint = self.proxy.url if proxied else self.s3.url
+            sections["store"] = {"url": f"s3://{servers.BUCKET}/{name}", "endpoint": endpoint}
         if s3 and trino:
-            connection = {"url": self.trino.url, "catalog": "hive", "schema": name}
+            catalog = "proxied" if proxied else "hive"
+            connection = {"url": self.trino.url, "catalog": catalog, "schema": name}
             sections["connections"] = {"default": connection}
         sections["sources"] = {"shop": ORDERS | (shop or {})} | sections.get("sources", {})
-        return World(self.directory / name, **sections)
+        program = release() if released else HOOKLAKE
+        return World(self.directory / name, program=program, **sections)
+
+    @contextmanager
+    def slow_store(self):
+        self.proxy.delay_seconds = STORE_SECONDS
+        self.proxy.counts()
+        try:
+            yield
+        finally:
+            self.proxy.delay_seconds = 0
 
     def count(self, events):
         return int(events * self.scale)
@@ -55,6 +74,16 @@ class Rig:
 
     def figure(self, work, value, unit):
         print(f"{work:<62}{_figure(value)}{'':11} {unit}", flush=True)
+
+
+def release():
+    """The command of the last release, which is installed from this repository's history."""
+    source = servers.CACHE / f"source-{RELEASE}"
+    if not source.exists():
+        subprocess.run(["git", "clone", "--quiet", servers.ROOT, source], check=True)
+        subprocess.run(["git", "-C", source, "checkout", "--quiet", RELEASE], check=True)
+    requirements = source, "--constraint", source / "requirements.txt"
+    return [servers.virtual_environment(f"release-{RELEASE}", *requirements) / "bin/hooklake"]
 
 
 def _figure(value):

@@ -15,6 +15,7 @@ from hooklake.shared.format.layout import Kind, OwnKey
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import Snapshot, State
 from hooklake.shared.format.window import BEGINNING, DAY, Window, day_of, window_at
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import delete_each
 
 logger = structlog.get_logger()
@@ -47,12 +48,9 @@ async def unexplained(log: SourceLog, state: State, files: dict[str, OwnKey]) ->
 
     A file is dead if it was never committed, or if it was replaced.
     """
-    history = {}
-    for snapshot_id in await log.snapshot_ids():
-        if snapshot_id <= state.snapshot.id:
-            with suppress(NotFound, Damaged):
-                history[snapshot_id] = await log.snapshot(snapshot_id)
-    newest_of_day = {file_set.day: file_set.commit_id for file_set in state.file_sets}
+    history = await log.history(until=state.snapshot.id)
+    by_commit = sorted(state.file_sets, key=lambda each: each.commit_id)
+    newest_of_day = {file_set.day: file_set.commit_id for file_set in by_commit}
     # The snapshot with a file's commit id shows whether it was committed, and a file set that
     # was committed later for the same day shows that the day's events are accounted for.
     left = {
@@ -63,12 +61,15 @@ async def unexplained(log: SourceLog, state: State, files: dict[str, OwnKey]) ->
     }
     # What an earlier snapshot lists was removed by a commit that the log checked.
     manifests = {
-        key for old in history.values() for key in (old.windows_manifest, old.merged_manifest)
+        key for old in history.values() for key in (old.windows_manifest, old.parts_manifest)
     }
-    for manifest in manifests:
+
+    async def account_for(manifest: str | None) -> None:
         with suppress(NotFound, Damaged):
             for file_set in await log.manifest(manifest) if left else ():
-                left -= {file.key for file in file_set.files}
+                left.difference_update(file.key for file in file_set.files)
+
+    await overlapped(account_for, sorted(filter(None, manifests)))
     return sorted(left)
 
 
@@ -166,7 +167,7 @@ class _CleanUp:
     async def _delete_metadata(self) -> None:
         """Snapshots go before the rest, so that none is left that names a deleted object."""
         log, layout, snapshot = self._log, self._log.layout, self._state.snapshot
-        live = {snapshot.windows_manifest, snapshot.merged_manifest, *self._state.erasure_keys}
+        live = {snapshot.windows_manifest, snapshot.parts_manifest, *self._state.erasure_keys}
         live |= {copy_of(key) for key in live if key}
         first_kept_ids = {layout.schemas: snapshot.schema_id}
         if snapshot.erasure_list:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_128_digest
 
+from hooklake.compactor.hashes import with_id_hashes
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.shared.disk import scratch_file
-from hooklake.shared.format.snapshot import FileSet
+from hooklake.shared.format.snapshot import FileSet, have_id_hashes
 from hooklake.shared.format.window import BEGINNING, MINUTE, Window
 from hooklake.shared.store import Store
 
@@ -23,7 +23,12 @@ NEVER = np.int64(-(2**40))
 # Runs stop growing at this many ids, 20 bytes each, and move to a file. That bounds memory.
 RUN_IDS = 2**21
 OCCURRENCE = np.dtype([("check", np.uint32), ("minute", np.int32), ("shown", np.int32)])
-MARK_COLUMNS = ["event_id", "window_start", "content_hash"]
+
+
+def mark_columns(file_sets: Sequence[FileSet]) -> list[str]:
+    """The narrow columns that `SeenIds.mark` needs of these files."""
+    ids = ["id_hash", "id_check"] if have_id_hashes(file_sets) else ["event_id"]
+    return [*ids, "window_start", "content_hash"]
 
 
 class Marks(NamedTuple):
@@ -34,7 +39,7 @@ class Marks(NamedTuple):
 
 @dataclass
 class _Run:
-    """Ids as 96-bit hashes, sorted by the first 64 and then by age, with their windows.
+    """Ids as 95-bit hashes, sorted by 64 of them and then by age, with their windows.
 
     Each also has the content hash of the row that is shown for it, or zero if that is unknown.
     """
@@ -52,8 +57,8 @@ class SeenIds:
         self._runs: list[_Run] = []
 
     async def learn(self, store: Store, file_sets: Sequence[FileSet]) -> None:
-        """Remember the ids of stored rows. It reads only three narrow columns."""
-        async for rows in read_rows(store, file_sets, MARK_COLUMNS):
+        """Remember the ids of stored rows."""
+        async for rows in read_rows(store, file_sets, mark_columns(file_sets)):
             await asyncio.to_thread(self.mark, rows)
 
     def mark(self, rows: pa.Table, lookback_minutes: Any = None) -> Marks:
@@ -108,15 +113,18 @@ class SeenIds:
 
 
 def _sorted_run(rows: pa.Table) -> tuple[NDArray[np.intp], _Run]:
-    ids = rows["event_id"].cast(pa.binary()).to_numpy()
-    hashes = np.frombuffer(b"".join(map(xxh3_128_digest, ids)), np.uint64).reshape(-1, 2)
-    order = hashes[:, 0].argsort(kind="stable")
-    occurrences = np.empty(len(ids), OCCURRENCE)
-    occurrences["check"] = hashes[order, 1]
+    if "id_hash" not in rows.column_names or rows["id_hash"].null_count:
+        rows = with_id_hashes(rows)
+    checks = rows["id_check"].to_numpy()
+    # Only the last id with a key is found, so ids that share one hash must not share their key.
+    keys = (rows["id_hash"].to_numpy() ^ checks).view(np.uint64)
+    order = keys.argsort(kind="stable")
+    occurrences = np.empty(len(rows), OCCURRENCE)
+    occurrences["check"] = checks[order]
     has_hashes = "content_hash" in rows.column_names  # Format 1 did not have this column.
     occurrences["shown"] = rows["content_hash"].fill_null(0).to_numpy()[order] if has_hashes else 0
     occurrences["minute"] = rows["window_start"].to_numpy().astype("datetime64[m]").view(int)[order]
-    return order, _Run(hashes[order, 0], occurrences, int(occurrences["minute"].max()))
+    return order, _Run(keys[order], occurrences, int(occurrences["minute"].max()))
 
 
 def _in_file(array: NDArray[np.generic]) -> np.memmap:

@@ -15,52 +15,39 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from hooklake.compactor.parquet.reader import read_rows
-from hooklake.compactor.rows import raw_rows
-from hooklake.shared.errors import Damaged, NotFound
+from hooklake.compactor.raw_rows import raw_rows
+from hooklake.shared.errors import Damaged
 from hooklake.shared.event import Body, Event, size_of
 from hooklake.shared.format.appender import Appender
 from hooklake.shared.format.blob import read_body
 from hooklake.shared.format.erasures import Erasures, read_erasures
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import event_blocks
+from hooklake.shared.format.segment import segment_events
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import Window
-from hooklake.shared.threads import in_thread
+from hooklake.shared.store import Entry
 
 BATCH_BYTES = 16 * 2**20
 
 
-async def late_segments(log: SourceLog) -> list[str]:
-    return [entry.key async for entry, key in log.own_objects(log.layout.late) if not key.temporary]
+async def late_segments(log: SourceLog) -> list[Entry]:
+    return [entry async for entry, key in log.own_objects(log.layout.late) if not key.temporary]
 
 
-async def readmit(log: SourceLog, state: State, keys: list[str]) -> tuple[int, list[str]]:
+async def readmit(log: SourceLog, state: State, segments: list[Entry]) -> tuple[int, list[str]]:
     """Write the segments' missing events to the open window.
 
     Return how many there were, and the keys of the segments that cannot be read.
     """
     stored, unreadable, size = 0, list[str](), 0
     events: list[Event] = []
-    erasures = await read_erasures(log, state) if keys else Erasures([], [])
-    async for block in _blocks(log, keys, unreadable):
+    erasures = await read_erasures(log, state) if segments else Erasures([], [])
+    async for block in segment_events(log.store, segments, unreadable):
         events += filterfalse(erasures.covers_spooled, block)
         if (size := size + size_of(block)) >= BATCH_BYTES:
             stored += await _store_missing(log, state, events)
             events, size = [], 0
     return stored + await _store_missing(log, state, events), unreadable
-
-
-async def _blocks(
-    log: SourceLog, keys: list[str], unreadable: list[str]
-) -> AsyncIterator[list[Event]]:
-    for key in keys:
-        try:
-            async for block in in_thread(event_blocks(key, (await log.store.get(key)).body)):
-                yield block
-        except NotFound:  # Another compactor has finished with it.
-            pass
-        except Damaged:
-            unreadable.append(key)
 
 
 async def _store_missing(log: SourceLog, state: State, events: list[Event]) -> int:
@@ -103,20 +90,24 @@ async def _with_inline_body(log: SourceLog, event: Event) -> Event:
     return event
 
 
-async def stranded_segments(log: SourceLog, state: State, since: Window) -> list[str]:
+async def stranded_segments(log: SourceLog, state: State, since: Window) -> list[Entry]:
     """The segments of each compacted window that has rows in them that Parquet may lack."""
-    snapshot, keys = state.snapshot, []
-    since = max(since, snapshot.segments_from)
-    surplus = Counter[Window]()
-    windows = await log.raw_windows(since, before=snapshot.raw_from)
+    snapshot, unreadable = state.snapshot, list[str]()
+    windows = await log.raw_windows(max(since, snapshot.segments_from), before=snapshot.raw_from)
     file_sets = [each for each in state.file_sets if windows and each.last_window >= min(windows)]
-    async for rows in read_rows(log.store, file_sets, ["window_start"]):
+    compacted = await _rows_by_window(read_rows(log.store, file_sets, ["window_start"]))
+    raw = await _rows_by_window(raw_rows(log, windows, unreadable, may_vanish=True))
+    return [
+        segment
+        for window, segments in windows.items()
+        if raw[window] > compacted[window] or any(key in unreadable for key, _ in segments)
+        for segment in segments
+    ]
+
+
+async def _rows_by_window(chunks: AsyncIterator[pa.Table]) -> Counter[Window]:
+    counts = Counter[Window]()
+    async for rows in chunks:
         for each in rows["window_start"].value_counts().to_pylist():
-            surplus[each["values"].replace(tzinfo=UTC)] -= each["counts"]
-    for window, segments in windows.items():
-        with suppress(NotFound):  # A clean-up is deleting this window.
-            async for rows in raw_rows(log, window, segments, unreadable := list[str]()):
-                surplus[window] += len(rows)
-            if surplus[window] > 0 or unreadable:
-                keys += [segment.key for segment in segments]
-    return keys
+            counts[each["values"].replace(tzinfo=UTC)] += each["counts"]
+    return counts

@@ -15,7 +15,7 @@ from hooklake.compactor.windows import GRACE
 from hooklake.shared.admin import metric
 from hooklake.shared.config import Config, Source
 from hooklake.shared.errors import HooklakeError
-from hooklake.shared.format.window import end_of
+from hooklake.shared.format.window import MINUTE, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Store
 from hooklake.shared.tasks import Tasks
@@ -126,11 +126,14 @@ class _SourceLoop:
     async def _pass(self) -> float | None:
         """Return how long it is until the open window can be sealed, or None to try again soon."""
         try:
+            started = await self.compactor.log.store.now()
             if time.monotonic() > self._idle_until or not await self.compactor.is_idle():
                 await self.compactor.run(wait=False)
                 self._idle_until = time.monotonic() + self._idle_seconds
-            now = await self.compactor.log.store.now()
-            return (end_of(now - GRACE, self._source.window) + GRACE - now).total_seconds()
+            # A window that has segments may be busy by the end of the minute.
+            length = MINUTE if self.compactor.raw_windows else self._source.window
+            edge = end_of(started - GRACE, length) + GRACE
+            return max(0, (edge - await self.compactor.log.store.now()).total_seconds())
         except Busy:
             pass
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -13,6 +13,7 @@ import structlog
 from hooklake.compactor.cleanup import clean_up
 from hooklake.compactor.delete_timer import Cleaner
 from hooklake.compactor.lease import Busy, Lease
+from hooklake.compactor.merges import next_merge, size_of
 from hooklake.compactor.readmit import late_segments, readmit, stranded_segments
 from hooklake.compactor.rewrites.expire import expire
 from hooklake.compactor.scrub import Scrubber
@@ -29,15 +30,15 @@ from hooklake.shared.errors import (
     StoreUnavailable,
 )
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.snapshot import State
-from hooklake.shared.format.window import DAY, MINUTE, Window, end_of
+from hooklake.shared.format.snapshot import FileSet, State
+from hooklake.shared.format.window import Window, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Entry
 
 T = TypeVar("T")
 
-WINDOWS_PER_COMMIT = 72
-MERGE_DELAY = 10 * MINUTE  # A day's last window is compacted by then, so it is merged once.
+SEGMENTS_PER_COMMIT = 5000
+LARGE_MERGE_BYTES = 8 * 2**20
 ATTEMPTS = 8
 
 logger = structlog.get_logger()
@@ -54,6 +55,7 @@ class SourceCompactor:
         self.state: State | None = None
         self.raw_windows: list[Window] = []
         self.published = False
+        self.refusals: list[str] = []
         self._registered_windows: list[Window] = []
         self._windows = WindowCompactor(log)
         self._scrubber = Scrubber(log)
@@ -126,21 +128,26 @@ class SourceCompactor:
                 raise Conflict("the last holder of the lease has done this")
             return lease.waited
 
-        steps = [
-            self._scrub,
-            self._configure,
-            self._compact,
-            self._readmit,
-            self._merge,
-            self._expire,
-        ]
-        for step in steps:
+        async def take(step: Callable[[State, Claim], Awaitable[State | None]]) -> bool:
+            """Return whether the step committed anything."""
+            nonlocal state
             with _noted_in(failures):
-                while committed := await step(state, claim):
+                if committed := await step(state, claim):
                     self._report(state, committed)
                     state = committed
-        shown_before, shown = await self._publish(state, claim, failures)
-        await self.cleaner.step(state, claim, shown_before=shown_before, shown=shown)
+                    return True
+            return False
+
+        steps = self._scrub, self._configure, self._compact, self._readmit
+        while True:
+            for step in (*steps, self._merge_small, self._expire):
+                while await take(step):
+                    pass
+            shown_before, shown = await self._publish(state, claim, failures)
+            await self.cleaner.step(state, claim, shown_before=shown_before, shown=shown)
+            # A large merge takes a while, so each comes just after a swap and is followed by one.
+            if not await take(self._merge_large):
+                break
         if failures:
             raise failures[0]
         return state
@@ -178,20 +185,16 @@ class SourceCompactor:
         listed, windows = await self._list_raw(state), self.raw_windows
         if not (windows and state.snapshot.id):
             return None
-        ended = seal_for(windows, now=await log.store.now(), length=length)
-        # Trino reads an empty segment without complaint, so its window is closed at once.
-        emptied = [
-            window + MINUTE for window in windows if not all(size for _, size in listed[window])
-        ]
+        ended = seal_for(listed, now=await log.store.now(), length=length)
         # A backlog is taken a few windows at a time, even if all of it is sealed.
-        until = min(max(ended, seal, *emptied), end_of(windows[-1], length))
+        until = min(max(ended, seal), end_of(windows[-1], length))
         if until <= windows[0]:
             return None
         await claim()
         return await self._windows.compact(state, until)
 
     async def _list_raw(self, state: State) -> dict[Window, list[Entry]]:
-        listed = await self.log.raw_windows(state.snapshot.raw_from, limit=WINDOWS_PER_COMMIT)
+        listed = await self.log.raw_windows(state.snapshot.raw_from, limit=SEGMENTS_PER_COMMIT)
         self._registered_windows = list(listed)
         self.raw_windows = [window for window in listed if listed[window]]
         return listed
@@ -212,27 +215,31 @@ class SourceCompactor:
 
     async def _readmit(self, state: State, claim: Claim) -> State | None:
         """This follows compaction, so that a copy from a try that was cut short is in Parquet."""
-        if keys := await late_segments(self.log):
+        if segments := await late_segments(self.log):
             await claim()
-            _, unreadable = await readmit(self.log, state, keys)
+            _, unreadable = await readmit(self.log, state, segments)
             await self._list_raw(state)
-            await self.log.store.delete([key for key in keys if key not in unreadable])
+            await self.log.store.delete([key for key, _ in segments if key not in unreadable])
             if unreadable:
                 raise Damaged(
                     f"{self.log.store.url(unreadable[0])} cannot be read: run `hooklake repair`"
                 )
         return None
 
-    async def _merge(self, state: State, claim: Claim) -> State | None:
-        if not state.windows:
-            return None
-        day = state.windows[0].day
-        is_damaged = any(map(state.snapshot.is_damaged, state.file_sets_of(day)))
-        if is_damaged or await self.log.store.now() < day + DAY + MERGE_DELAY:
+    async def _merge_small(self, state: State, claim: Claim) -> State | None:
+        due = next_merge(state, await self.log.store.now())
+        return await self._merge(state, claim, due if size_of(due) < LARGE_MERGE_BYTES else ())
+
+    async def _merge_large(self, state: State, claim: Claim) -> State | None:
+        due = next_merge(state, await self.log.store.now())
+        return await self._merge(state, claim, due if size_of(due) >= LARGE_MERGE_BYTES else ())
+
+    async def _merge(self, state: State, claim: Claim, due: Sequence[FileSet]) -> State | None:
+        if not due:
             return None
         await claim()
         transaction = Transaction(self.log, state)
-        await transaction.replace_day(day)
+        await transaction.merge(due)
         return await transaction.commit("merge")
 
     async def _expire(self, state: State, claim: Claim) -> State | None:
@@ -250,12 +257,15 @@ class SourceCompactor:
         """Return the oldest snapshot that the views showed before and after, where known."""
         self.state, self.published = state, False
         with _noted_in(failures):
-            before = await self.publisher.publish(state, claim)
+            before, refusals = await self.publisher.publish(state, claim)
             if before != state.snapshot.id:
                 self._logger.info("published", snapshot=state.snapshot.id)
+            for refusal in refusals if not self.refusals else ():
+                self._logger.error("a view was refused", reason=refusal)
+            self.refusals = refusals
             if self.raw_windows:
                 await self.publisher.sync_raw(self._registered_windows)
-            self.published = True
+            self.published = not refusals
             return before or 0, state.snapshot.id
         if not isinstance(failures[-1], EngineUnavailable):
             with _noted_in(failures):

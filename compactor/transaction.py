@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hooklake.compactor.content import with_content_hash
+from hooklake.compactor.hashes import with_hashes
 from hooklake.compactor.parquet.file_sets import write_file_set
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns, with_fields, with_own_blobs
@@ -15,7 +15,7 @@ from hooklake.compactor.typed.evolve import evolve_schema, with_unseen_rows
 from hooklake.compactor.typed.scan import TooWide, extract
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
-from hooklake.shared.format.window import DAY, Window
+from hooklake.shared.format.window import DAY, MINUTE, Window
 from hooklake.shared.payload.reader import content_filter
 
 
@@ -24,7 +24,7 @@ class Transaction:
         self.log = log
         self.base = base
         self.windows = list(base.windows)
-        self.merged_days = list(base.merged_days)
+        self.parts = list(base.parts)
         self.schema = base.schema
         self.merged_until = base.snapshot.merged_until
         self.damage = list(base.snapshot.damage)
@@ -39,8 +39,8 @@ class Transaction:
         return await self.derived(with_columns(rows, commit_id=self.base.next_id))
 
     async def derived(self, rows: pa.Table) -> pa.Table:
-        """Take the hash and the typed columns from the payloads, and evolve the schema."""
-        rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
+        """Work out the hashes and the typed columns, and evolve the schema."""
+        rows = await asyncio.to_thread(with_hashes, rows, self._without_ignored)
         if not self._typed:
             return with_fields(rows, {}, 0)
         payloads, max_columns = rows["payload"].combine_chunks(), self.log.source.max_columns
@@ -63,7 +63,7 @@ class Transaction:
             rows = with_own_blobs(rows, self.log.layout)
             if "overrides" not in rows.column_names:  # Format 1 did not have these columns.
                 rows = with_columns(rows, overrides=None, differs=False)
-                rows = await asyncio.to_thread(with_content_hash, rows, self._without_ignored)
+                rows = await asyncio.to_thread(with_hashes, rows, self._without_ignored)
             yield rows
 
     async def _with_live_fields(self, rows: pa.Table) -> pa.Table:
@@ -87,25 +87,38 @@ class Transaction:
         if file_set := await write_file_set(self.log.store, directory, chunks):
             self.windows.append(file_set)
 
-    async def replace_day(
-        self, day: datetime, chunks: AsyncIterable[pa.Table] | None = None
-    ) -> None:
-        """Replace all that the day holds with one merged day: of these rows, or else of its own.
+    async def add_part(self, day: datetime, chunks: AsyncIterable[pa.Table]) -> None:
+        """No window may be left before it."""
+        directory = self.log.layout.new_part(day, self.base.next_id)
+        if part := await write_file_set(self.log.store, directory, chunks):
+            self.parts = sorted([*self.parts, part], key=lambda each: each.first_window)
+            self.merged_until = max(self.merged_until, part.last_window + MINUTE)
+
+    async def merge(self, file_sets: Sequence[FileSet]) -> None:
+        """Make one part of consecutive file sets of a day."""
+        await self.add_part(file_sets[0].day, self.stored(file_sets))
+        self._remove(file_sets)
+
+    async def merge_windows(self, *, before: Window) -> None:
+        while self.windows and (day := self.windows[0].day) < before:
+            await self.merge([each for each in self.windows if each.day == day])
+
+    async def replace_day(self, day: datetime, chunks: AsyncIterable[pa.Table]) -> None:
+        """Replace all that the day holds with one part of these rows.
 
         A partition that a view reads cannot be repointed without a gap, so every change goes to
         a new one. Windows of earlier days are merged first, because `merged_until` passes them.
         """
-        while self.windows and self.windows[0].day < day:
-            await self.replace_day(self.windows[0].day)
-        old = self.base.file_sets_of(day)
-        directory = self.log.layout.new_merged_day(day, self.base.next_id)
-        new = await write_file_set(self.log.store, directory, chunks or self.stored(old))
-        self.windows = [each for each in self.windows if each.day != day]
-        others = [each for each in self.merged_days if each.day != day]
-        self.merged_days = sorted([*others, *filter(None, [new])], key=lambda each: each.day)
+        await self.merge_windows(before=day)
+        await self.add_part(day, chunks)
+        self._remove(self.base.file_sets_of(day))
         self.merged_until = max(self.merged_until, min(day + DAY, self.base.snapshot.raw_from))
-        replaced = {file_set.directory for file_set in old}
-        self.damage = [damage for damage in self.damage if damage.key not in replaced]
+
+    def _remove(self, file_sets: Sequence[FileSet]) -> None:
+        gone = {file_set.directory for file_set in file_sets}
+        self.windows = [each for each in self.windows if each.directory not in gone]
+        self.parts = [each for each in self.parts if each.directory not in gone]
+        self.damage = [damage for damage in self.damage if damage.key not in gone]
 
     async def commit(self, kind: str, **changes: Any) -> State:
         return await self.log.commit(
@@ -113,7 +126,7 @@ class Transaction:
             kind,
             added_rows=self.added_rows,
             windows=tuple(self.windows),
-            merged_days=tuple(self.merged_days),
+            parts=tuple(self.parts),
             schema=self.schema,
             merged_until=self.merged_until,
             damage=tuple(self.damage),

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +12,9 @@ from hooklake.compactor.cleanup import unexplained
 from hooklake.compactor.delete_timer import DeleteTimer
 from hooklake.compactor.lease import LeaseRecord
 from hooklake.compactor.parquet.reader import checksum, read_rows
+from hooklake.compactor.raw_rows import raw_rows
 from hooklake.compactor.readmit import late_segments
-from hooklake.compactor.rows import has_foreign_blobs, raw_rows
+from hooklake.compactor.rows import has_foreign_blobs
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import Damaged, HistoryLost, NotFound, QueryError
 from hooklake.shared.event import Body
@@ -21,9 +23,10 @@ from hooklake.shared.format.copies import Decoder, read_both
 from hooklake.shared.format.erasures import decode_erasures, read_erasures
 from hooklake.shared.format.layout import Kind
 from hooklake.shared.format.log import SourceLog, decode_manifest, decode_schema, decode_snapshot
-from hooklake.shared.format.segment import event_blocks
+from hooklake.shared.format.segment import segment_events
 from hooklake.shared.format.snapshot import FORMAT, FileSet, State
 from hooklake.shared.format.window import BEGINNING, Window
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry
 
 LOOKS = 3
@@ -44,18 +47,20 @@ async def verify(log: SourceLog, publisher: Publisher) -> AsyncIterator[str]:
     for problem in problems:
         yield problem
 
-    for file_set in state.file_sets:
-        for problem in await damage_in(log, file_set) or (await check_blobs(log, file_set)):
-            yield problem
+    async def problems_in(file_set: FileSet) -> list[str]:
+        return await damage_in(log, file_set) or await check_blobs(log, file_set)
+
+    for problem in chain(*await overlapped(problems_in, state.file_sets, size=attrgetter("size"))):
+        yield problem
     for damage in state.snapshot.damage:
         yield f"{url(damage.key)} was found damaged, and queries on its day fail"
-    unreadable = await unreadable_late_segments(log)
-    for window, segments in (await log.raw_windows(state.snapshot.segments_from)).items():
-        with suppress(NotFound):  # A clean-up is deleting this window.
-            async for rows in raw_rows(log, window, segments, unreadable):
-                if window >= state.snapshot.raw_from:
-                    for problem in (await lost_blobs(log, rows)).values():
-                        yield problem
+    unreadable, raw_from = await unreadable_late_segments(log), state.snapshot.raw_from
+    kept = await log.raw_windows(state.snapshot.segments_from, before=raw_from)
+    async for _ in raw_rows(log, kept, unreadable, may_vanish=True):
+        pass
+    async for rows in raw_rows(log, await log.raw_windows(raw_from), unreadable, may_vanish=True):
+        for problem in (await lost_blobs(log, rows)).values():
+            yield problem
     for key in unreadable:
         yield f"the segment {url(key)} cannot be read"
     for problem in await catalog_problems(log, publisher):
@@ -82,13 +87,13 @@ async def witnessed_id(log: SourceLog) -> int:
 async def metadata_objects(log: SourceLog, state: State) -> dict[str, Decoder[Any]]:
     """The objects that are stored twice, with the way to read each."""
     snapshot, layout = state.snapshot, log.layout
-    objects: dict[str, Decoder[Any]] = {}
-    for snapshot_id in await log.snapshot_ids():
-        with suppress(NotFound, Damaged):
-            if (await log.snapshot(snapshot_id)).format == FORMAT:
-                objects[layout.snapshot(snapshot_id)] = decode_snapshot
+    objects: dict[str, Decoder[Any]] = {
+        layout.snapshot(each.id): decode_snapshot
+        for each in (await log.history()).values()
+        if each.format == FORMAT
+    }
     if snapshot.format == FORMAT:
-        manifests = filter(None, [snapshot.windows_manifest, snapshot.merged_manifest])
+        manifests = filter(None, [snapshot.windows_manifest, snapshot.parts_manifest])
         objects |= dict.fromkeys(manifests, decode_manifest)
         if snapshot.schema_id:
             objects[layout.schema(snapshot.schema_id)] = decode_schema
@@ -99,24 +104,21 @@ async def metadata_objects(log: SourceLog, state: State) -> dict[str, Decoder[An
 
 async def strays(log: SourceLog, state: State) -> list[tuple[Entry, str]]:
     """The objects that do not belong where they are, each with the reason."""
-    found, unlisted = [], {}
+    found, unlisted, readable = [], {}, await log.history()
     live = {file.key for file in state.files}
     directories = tuple(file_set.directory for file_set in state.file_sets)
     async for entry in log.store.list(log.layout.root):
-        if not (key := log.layout.parse(entry.key)):
+        key = log.layout.parse(entry.key)
+        is_unread = key and not (key.temporary or key.id in readable)
+        if not key:
             found.append((entry, "was not written by Hooklake"))
         elif key.kind in PARQUET_KINDS and key.id <= state.snapshot.id and entry.key not in live:
             if entry.key.startswith(directories) and not key.temporary:
                 found.append((entry, "is in no manifest"))
             else:
                 unlisted[entry] = key
-        elif key.kind is Kind.SNAPSHOT and key.id < state.snapshot.id and not key.temporary:
-            try:
-                await log.snapshot(key.id)
-            except Damaged:
-                found.append((entry, "is an old snapshot that cannot be read"))
-            except NotFound:  # It has just expired.
-                continue
+        elif key.kind is Kind.SNAPSHOT and key.id < state.snapshot.id and is_unread:
+            found.append((entry, "is an old snapshot that cannot be read"))
     doubtful = set(
         await unexplained(log, state, {entry.key: key for entry, key in unlisted.items()})
     )
@@ -150,24 +152,22 @@ async def check_blobs(log: SourceLog, file_set: FileSet) -> list[str]:
 async def lost_blobs(log: SourceLog, rows: pa.Table) -> dict[str, str]:
     """What is wrong with each of the rows' blobs that cannot be read, by its URI."""
     lost = {}
-    for body in rows["body"].drop_null().to_pylist():
+
+    async def check(body: Body) -> None:
         try:
-            await read_body(log, Body(**body))
+            await read_body(log, body)
         except Damaged as error:
-            lost[body["uri"]] = str(error)
+            lost[str(body.uri)] = str(error)
+
+    blobs = (Body(**body) for body in rows["body"].drop_null().to_pylist() if body["uri"])
+    await overlapped(check, blobs, size=lambda body: body.size or 0)
     return lost
 
 
 async def unreadable_late_segments(log: SourceLog) -> list[str]:
-    unreadable = []
-    for key in await late_segments(log):
-        try:
-            for _ in event_blocks(key, (await log.store.get(key)).body):
-                pass
-        except Damaged:
-            unreadable.append(key)
-        except NotFound:  # The compactor has just stored its events.
-            continue
+    unreadable: list[str] = []
+    async for _ in segment_events(log.store, await late_segments(log), unreadable):
+        pass
     return unreadable
 
 
@@ -197,8 +197,9 @@ async def mutable_problems(log: SourceLog, state: State) -> list[str]:
 async def _metadata_problems(log: SourceLog) -> list[str]:
     state = await log.latest()
     problems = await mutable_problems(log, state)
-    for key, decode in (await metadata_objects(log, state)).items():
-        for copy, body in (await read_both(log.store, key, decode)).items():
+    objects = (await metadata_objects(log, state)).items()
+    for copies in await overlapped(lambda each: read_both(log.store, *each), objects):
+        for copy, body in copies.items():
             if body is None:
                 problems.append(f"{log.store.url(copy)} is missing or cannot be read")
     try:

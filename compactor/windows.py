@@ -1,33 +1,52 @@
 """Seals windows and turns them into Parquet."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 
 import pyarrow as pa
 import structlog
 
 from hooklake.compactor.duplicates import SeenIds
-from hooklake.compactor.rows import raw_rows, with_columns, without_erased
+from hooklake.compactor.merges import WINDOWS_PER_PART
+from hooklake.compactor.parquet.file_sets import extremes
+from hooklake.compactor.raw_rows import raw_rows
+from hooklake.compactor.rows import with_columns, without_erased
 from hooklake.compactor.transaction import Transaction
-from hooklake.shared.errors import InputError
+from hooklake.shared.errors import Damaged, InputError
 from hooklake.shared.format.erasures import Erasures, read_erasures
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import Damage, State
-from hooklake.shared.format.window import BEGINNING, MINUTE, Window, day_of, end_of
+from hooklake.shared.format.window import BEGINNING, MINUTE, Window, day_of, end_of, window_at
+from hooklake.shared.store import Entry
 
 # Most writes that began in a window land within this time. A later one is just written again.
 GRACE = timedelta(seconds=2)
 MAX_SEAL_LEAD = 10 * MINUTE
+# Every query reads all of an open window, so one that holds this much ends with the minute.
+BUSY_SEGMENTS = 60
+BUSY_BYTES = 16 * 2**20
+
+Segments = Mapping[Window, Sequence[Entry]]
 
 logger = structlog.get_logger()
 
 
-def seal_for(windows: Sequence[Window], *, now: datetime, length: timedelta) -> Window:
-    """The seal that closes those of the windows that have ended."""
-    ends = [end_of(window, length) for window in windows]
-    return max((end for end in ends if end + GRACE <= now), default=BEGINNING)
+def seal_for(windows: Segments, *, now: datetime, length: timedelta) -> Window:
+    """The seal that closes those of the windows that have ended, or that must end early."""
+    seal, minute = BEGINNING, window_at(now - GRACE, MINUTE)
+    for window, segments in windows.items():
+        sizes = [size for _, size in segments]
+        is_busy = len(sizes) >= BUSY_SEGMENTS or sum(sizes) >= BUSY_BYTES
+        if sizes and (end := end_of(window, length)) <= minute:
+            seal = max(seal, end)
+        elif is_busy and window < minute:
+            seal = max(seal, minute)
+        elif not all(sizes):  # Trino reads an empty segment without complaint.
+            seal = max(seal, window + MINUTE)
+    return seal
 
 
 async def seal_open_windows(log: SourceLog, state: State) -> None:
@@ -63,26 +82,36 @@ class WindowCompactor:
         # Seal, then list. A receiver writes, then reads the seal. So either this listing has its
         # segment, or it sees the seal and writes the events again before it answers.
         await self._log.raise_seal(until)
-        windows = await self._log.raw_windows(state.snapshot.raw_from, before=until)
+        listed = await self._log.raw_windows(state.snapshot.raw_from, before=until)
+        windows = list(filter(listed.get, listed))
 
         seen, erasures = await self._seen_ids(state), await self._erasures_of(state)
         transaction = Transaction(self._log, state)
         segments_from = state.snapshot.segments_from
 
-        async def rows_of(window: Window) -> AsyncIterator[pa.Table]:
+        async def rows_of(of_day: list[Window]) -> AsyncIterator[pa.Table]:
             nonlocal segments_from
-            unreadable: list[str] = []
-            async for stored in raw_rows(self._log, window, windows[window], unreadable):
+            segments, unreadable = {window: listed[window] for window in of_day}, list[str]()
+            async for stored in raw_rows(self._log, segments, unreadable):
                 rows = await without_erased(erasures, stored)
                 # Segments that hold an erased event must not be kept.
                 if len(rows) < len(stored):
-                    segments_from = window + MINUTE
+                    segments_from = extremes(stored["window_start"])[-1] + MINUTE
                 rows = await transaction.stamp_new_rows(rows)
                 yield with_columns(rows, **(await asyncio.to_thread(seen.mark, rows))._asdict())
-            transaction.damage += [Damage(key, day_of(window)) for key in sorted(unreadable)]
+            transaction.damage += [Damage(key, day_of(of_day[0])) for key in sorted(unreadable)]
 
-        for window in filter(windows.get, windows):
-            await transaction.add_window(window, rows_of(window))
+        # A backlog goes straight into parts, unless a damaged window must stay before it.
+        is_backlog = len(windows) >= WINDOWS_PER_PART and not state.snapshot.damage
+        if is_backlog:
+            with suppress(Damaged):
+                await transaction.merge_windows(before=until)
+        if is_backlog and not transaction.windows:
+            for day, of_day in groupby(windows, day_of):
+                await transaction.add_part(day, rows_of(list(of_day)))
+        else:
+            for window in windows:
+                await transaction.add_window(window, rows_of([window]))
         state = await transaction.commit("compact", raw_from=until, segments_from=segments_from)
         seen.forget_before(until)
         self._seen = seen, state

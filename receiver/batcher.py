@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple, Self
 
 from hooklake.receiver.stats import Outcome, Summary
@@ -14,9 +15,13 @@ from hooklake.shared.format.segment import encode_segment
 from hooklake.shared.tasks import Tasks
 
 BURST_SEGMENTS = 20
-# A batch this large is written at once, because a sender's whole connection pool may be waiting.
-FULL_REQUESTS = 160
 FULL_BYTES = 4 * 2**20
+# A sender that has used all its connections sends nothing more until it is answered. So a batch
+# does not wait out its interval if it gets FLOOD_REQUESTS in its first tick, or if it has
+# POOL_REQUESTS and a tick brings no more.
+TICKS_PER_INTERVAL = 8
+FLOOD_REQUESTS = 160
+POOL_REQUESTS = 8
 # Each source may hold this share of the buffer even when others have filled it.
 RESERVED_SHARE = 1 / 128
 
@@ -49,6 +54,7 @@ class Packed(NamedTuple):
 @dataclass
 class Batch:
     done: asyncio.Future[Outcome]
+    opened_at: float = 0
     events: list[Event] = field(default_factory=list)
     requests: int = 0
     size: int = 0
@@ -71,6 +77,7 @@ class Batcher:
         self._buffer = buffer
         self._held_bytes = 0
         self._bucket = TokenBucket(1 / max(interval.total_seconds(), 1e-6), BURST_SEGMENTS)
+        self._tick_seconds = interval.total_seconds() / TICKS_PER_INTERVAL
         self._loop = asyncio.get_running_loop()
         self._batch: Batch | None = None
         self._timer: asyncio.Handle | None = None
@@ -97,16 +104,16 @@ class Batcher:
             return alone.done
 
         if (batch := self._batch) is None:
-            batch = self._batch = Batch(self._loop.create_future())
-            self._flush_in(self._bucket.wait(self._loop.time()))
+            batch = self._batch = Batch(self._loop.create_future(), self._loop.time())
+            self._wait(batch)
         batch.events += events
         batch.requests += 1
         batch.size += size
         if batch.size >= FULL_BYTES:
             self._flush()
         # Flush in the next turn of the loop, to include requests that have already arrived.
-        elif batch.requests == FULL_REQUESTS:
-            self._flush_in(0)
+        elif batch.requests == FLOOD_REQUESTS and self._is_in_first_tick(batch):
+            self._call_in(0, self._flush)
         return batch.done
 
     async def drain(self) -> None:
@@ -114,12 +121,30 @@ class Batcher:
         self._flush()
         await self._writes.wait()
 
-    def _flush_in(self, seconds: float) -> None:
+    def _is_in_first_tick(self, batch: Batch) -> bool:
+        return self._loop.time() - batch.opened_at < self._tick_seconds
+
+    def _wait(self, batch: Batch) -> None:
+        seconds = self._bucket.wait(self._loop.time())
+        if seconds <= self._tick_seconds:
+            self._call_in(seconds, self._flush)
+        else:
+            self._call_in(self._tick_seconds, partial(self._tick, batch, batch.requests))
+
+    def _tick(self, batch: Batch, requests_before: int) -> None:
+        if batch.requests == requests_before >= POOL_REQUESTS:
+            self._flush()
+        else:
+            self._wait(batch)
+
+    def _call_in(self, seconds: float, callback: Callable[[], None]) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._flush)
+        self._timer = self._loop.call_later(seconds, callback)
 
     def _flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if batch := self._batch:
             self._batch = None
             self._bucket.spend(self._loop.time())

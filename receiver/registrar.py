@@ -1,19 +1,22 @@
 """Registers a source's raw windows with the engine, so that its events are seen at once."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import structlog
 
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import ForeignTables, HooklakeError
-from hooklake.shared.format.window import MINUTE, Window, end_of, open_window
+from hooklake.shared.format.window import MINUTE, Window, end_of
 
 # An engine that takes longer than this counts as down.
 TIMEOUT_SECONDS = 2
 RETRY_SECONDS = 1
 REMEMBERED_WINDOWS = 8
+# The compactor may close a window at the next minute once it has had this many writes from here.
+BUSY_WRITES = 15
 
 
 class Registrar:
@@ -28,6 +31,7 @@ class Registrar:
         self._length = window_length
         self._logger = logger
         self._deadlines: dict[Window, float] = {}
+        self._writes = Counter[Window]()
         self._has_work = asyncio.Event()
         self._stopped = False
         self._foreign_tables: str | None = None
@@ -37,16 +41,12 @@ class Registrar:
         self._has_work.set()
         await self._tried.wait()
 
-    def request(self, window: Window, seal: Window) -> None:
-        """Start to register the window and its two neighbours.
-
-        With the next one registered, no reply waits when it opens. The previous one is for a
-        replica whose clock lags. If that replica opened it while a query was being planned, its
-        retry of an event could hide our copy from one of the view's two scans, and be missing
-        from the other.
-        """
-        before = open_window(now=window - MINUTE, seal=min(seal, window), length=self._length)
-        for wanted in (before, window, end_of(window, self._length)):
+    def request(self, window: Window, now: datetime) -> None:
+        """Start to register the window, and those that may follow, so that no reply waits then."""
+        self._writes = Counter({window: self._writes[window] + 1})
+        is_busy = self._writes[window] >= BUSY_WRITES
+        early_end = end_of(max(window, now), MINUTE) if is_busy else window
+        for wanted in (window, early_end, end_of(window, self._length)):
             if wanted not in self._deadlines:
                 self._deadlines[wanted] = asyncio.get_running_loop().time() + TIMEOUT_SECONDS
                 self.pending[wanted] = asyncio.Event()

@@ -75,6 +75,10 @@ class QueryError(HooklakeError):
         self.name = name
 
 
+class ViewRefused(QueryError):
+    """The catalog would not store a view, most likely because its text is too long."""
+
+
 @contextmanager
 def as_damaged(url: str, *errors: type[Exception]) -> Iterator[None]:
     """Take any of these errors to mean that the object at `url` is damaged."""

@@ -14,7 +14,7 @@ from hooklake.shared.store import Store
 
 # Statistics on the bulky columns would copy whole values, and unique values need no dictionary.
 BULKY = {"payload", "headers", "body"}
-UNIQUE = {"event_id", "received_at", "event_time", "payload", "content_hash"}
+UNIQUE = {"event_id", "received_at", "event_time", "payload", "content_hash", "id_hash", "id_check"}
 LARGE_PAYLOAD_BYTES = 4 * 2**20
 
 
@@ -70,6 +70,5 @@ class _EventWriter(ParquetWriter):
         self._sha256 = hashlib.file_digest(self.file, "sha256").hexdigest()  # type: ignore[call-overload]
 
     def entry(self, key: str) -> DataFile:
-        return DataFile(
-            key, self.size, self._sha256, self.rows, self._duplicates, self._fields, self._differing
-        )
+        counts = self.rows, self._duplicates, self._fields, self._differing
+        return DataFile(key, self.size, self._sha256, *counts, has_id_hashes=True)

@@ -9,8 +9,8 @@ from typing import IO, Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hooklake.compactor.prefetch import prefetch
 from hooklake.shared.disk import scratch_file
+from hooklake.shared.prefetch import prefetch
 from hooklake.shared.store import Store
 
 ROW_GROUP_BYTES = 32 * 2**20

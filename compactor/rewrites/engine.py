@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hooklake.compactor.duplicates import MARK_COLUMNS, Marks, SeenIds
+from hooklake.compactor.duplicates import Marks, SeenIds, mark_columns
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns
 from hooklake.compactor.transaction import Transaction
@@ -62,7 +62,8 @@ class Rewrite(Transaction):
     async def _mark_again(self, day: datetime, file_sets: Sequence[FileSet]) -> None:
         """Read only the ids of a day that is not edited, and rewrite it only if a mark changes."""
         marks, changed = [], False
-        async for rows in read_rows(self.log.store, file_sets, [*MARK_COLUMNS, "duplicate"]):
+        columns = [*mark_columns(file_sets), "duplicate"]
+        async for rows in read_rows(self.log.store, file_sets, columns):
             marks.append(await asyncio.to_thread(self._marks, rows))
             changed |= marks[-1].duplicate != rows["duplicate"].combine_chunks()
         differing = sum(file.differing for file_set in file_sets for file in file_set.files)

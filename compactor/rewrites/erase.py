@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
-from datetime import datetime
+from contextlib import aclosing
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +17,7 @@ from hooklake.shared.format import erasures
 from hooklake.shared.format.erasures import Erasure, event_digest
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
+from hooklake.shared.format.window import day_of
 from hooklake.shared.jsonpath import JsonPath
 from hooklake.shared.typed import Field, Schema
 
@@ -37,11 +39,11 @@ async def erase(
         records.append(Erasure(event_digest(event_id, key)))
         records.append(Erasure(erasures.id_digest(event_id), settings.key_rule))
 
-    days = set()
-    for file_set in state.file_sets if events else ():
-        async for rows in read_rows(log.store, [file_set], ["event_id", "key"]):
-            if pc.any(_matches(rows, events)).as_py():
-                days.add(file_set.day)
+    days = set[datetime]()
+    searched = state.file_sets if events else ()
+    async for rows in read_rows(log.store, searched, ["event_id", "key", "window_start"]):
+        windows = rows["window_start"].filter(_matches(rows, events)).unique().to_pylist()
+        days.update(day_of(window.replace(tzinfo=UTC)) for window in windows)
 
     rewrite, schema = Rewrite(log, state), state.schema
     named = {field.path for field in schema.fields if field.name} | {*schema.passed_over}
@@ -60,8 +62,9 @@ async def erase(
     await rewrite.edit(days, kept)
     # A sender may use personal data as a JSON key, and a column is named after its key.
     unused = erased_paths - {()}
-    for file_set in reversed(rewrite.merged_days + rewrite.windows):
-        async for rows in read_rows(log.store, [file_set] if unused else [], ["payload"]):
+    newest_first = reversed(rewrite.parts + rewrite.windows if unused else ())
+    async with aclosing(read_rows(log.store, newest_first, ["payload"])) as chunks:
+        async for rows in chunks:
             if not (unused := unused - await asyncio.to_thread(_paths_in, rows["payload"], unused)):
                 break
     rewrite.schema = _without_paths(schema, unused)

@@ -84,7 +84,7 @@ def constant_type(overrides: dict[str, str]) -> str | None:
 async def _import(
     log: SourceLog, state: State, days: "Days", overrides: dict[str, str], progress: Progress
 ) -> int:
-    if days.last_window >= state.snapshot.raw_from:  # A merged day must lie before the watermark.
+    if days.last_window >= state.snapshot.raw_from:  # A part must lie before the watermark.
         state = await WindowCompactor(log).compact(state, days.last_window + MINUTE)
     rewrite, settings = Rewrite(log, state), state.snapshot.settings
     seen, unread = SeenIds(settings.dedup_lookback_minutes), list(state.file_sets)

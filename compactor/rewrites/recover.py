@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -26,6 +27,7 @@ from hooklake.shared.format.layout import directory_of
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import DataFile, FileSet, Snapshot, State
 from hooklake.shared.format.window import MINUTE
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry
 from hooklake.shared.typed import Field, Schema
 
@@ -36,7 +38,6 @@ class _Candidate(NamedTuple):
     """A directory of Parquet files, which may be live, replaced, or left by a failed commit."""
 
     file_set: FileSet
-    is_merged: bool
     is_whole: bool
 
     @property
@@ -45,8 +46,8 @@ class _Candidate(NamedTuple):
 
 
 async def recover(log: SourceLog, say: Callable[[str], None]) -> State:
-    """Commit a snapshot of the newest files of each day. What else is readable is used too."""
-    last = await _last_readable_snapshot(log)
+    """Commit a snapshot of the newest files of each window. What else is readable is used too."""
+    last = [await log.snapshot(0), *(await log.history()).values()][-1]
     schema_ids = {key.id async for _, key in log.own_objects(log.layout.schemas)}
     directories = defaultdict[str, list[Entry]](list)
     ids = [await witnessed_id(log), await log.latest_id(), *schema_ids]
@@ -54,12 +55,10 @@ async def recover(log: SourceLog, say: Callable[[str], None]) -> State:
         ids.append(key.id)
         if not key.temporary:
             directories[directory_of(entry.key)].append(entry)
-    candidates = [await _examine(log, directory, files) for directory, files in directories.items()]
+    candidates = await overlapped(lambda item: _examine(log, *item), directories.items())
     chosen = _newest(filter(None, candidates))
-    merged_days = tuple(each.file_set for each in chosen if each.is_merged)
-    windows = tuple(each.file_set for each in chosen if not each.is_merged)
+    file_sets = tuple(each.file_set for each in chosen)
 
-    file_sets = merged_days + windows
     raw_from = max([last.raw_from, *(each.last_window + MINUTE for each in file_sets)])
     await log.replace_lost_seal(raw_from)
     # The gap keeps clear of ids that were lost without trace, and that a process may remember.
@@ -71,13 +70,13 @@ async def recover(log: SourceLog, say: Callable[[str], None]) -> State:
         rewrites=last_id,
         raw_from=raw_from,
         recovered_until=raw_from,
-        merged_until=windows[0].first_window if windows else raw_from,
+        merged_until=raw_from,
         damage=(),
     )
     highest = max((file.fields for file_set in file_sets for file in file_set.files), default=0)
     schema = await _stored_schema(log, schema_ids, highest)
     schema = schema or await _inferred_schema(log, last, file_sets, highest, say)
-    state = await _commit(log, State(snapshot, windows, merged_days, schema))
+    state = await _commit(log, State(snapshot, (), file_sets, schema))
     say(
         f"recovered {state.events:,} events from the Parquet files, as snapshot {state.snapshot.id}"
     )
@@ -117,38 +116,21 @@ async def _commit(log: SourceLog, found: State) -> State:
 
 
 def _newest(candidates: Iterable[_Candidate]) -> list[_Candidate]:
-    """Each day's best merged file set, and the best of each window that came after it."""
-    best: dict[object, _Candidate] = {}
-    for each in sorted(candidates, key=lambda each: each.rank):
-        best[
-            each.is_merged, each.file_set.day if each.is_merged else each.file_set.first_window
-        ] = each
-    windows = [each for each in best.values() if not each.is_merged]
-    # A merge that was cut short gives way to the windows that it was made from.
-    merged = [
-        each
-        for each in best.values()
-        if each.is_merged
-        and (
-            each.is_whole
-            or each.file_set.rows
-            > sum(w.file_set.rows for w in windows if w.file_set.day == each.file_set.day)
-        )
-    ]
-    # A commit that merges a day merges all earlier ones, so no window before it is live.
-    end = max((each.file_set.last_window for each in merged), default=None)
-    days = {each.file_set.day: each.file_set.commit_id for each in merged}
-    chosen = list(merged)
-    for each in windows:
-        is_replaced = each.file_set.commit_id < days.get(each.file_set.day, 0)
-        if not is_replaced and not (end and each.file_set.first_window <= end):
-            chosen.append(each)
-    return sorted(chosen, key=lambda each: each.file_set.first_window)
+    """The best file sets that do not overlap, in order."""
+    chosen = defaultdict[datetime, list[_Candidate]](list)
+    for new in sorted(candidates, key=lambda each: each.rank, reverse=True):
+        of_day = chosen[new.file_set.day]
+        rivals = [each for each in of_day if each.file_set.overlaps(new.file_set)]
+        # A part that has lost a file may still hold more than is left of what it was made from.
+        holds_more = not new.is_whole and new.file_set.rows > sum(r.file_set.rows for r in rivals)
+        if holds_more or not rivals:
+            of_day[:] = [*(each for each in of_day if each not in rivals), new]
+    return sorted(chain(*chosen.values()), key=lambda each: each.file_set.first_window)
 
 
 def _replaces(new: _Candidate, old: _Candidate) -> bool:
     ours, theirs = new.file_set, old.file_set
-    covers = ours.day == theirs.day if new.is_merged else ours.first_window == theirs.first_window
+    covers = ours.first_window <= theirs.first_window and theirs.last_window <= ours.last_window
     is_later = ours.commit_id >= theirs.commit_id and ours.rows >= theirs.rows
     return new is not old and new.is_whole and covers and is_later
 
@@ -167,16 +149,14 @@ async def _examine(log: SourceLog, directory: str, entries: list[Entry]) -> _Can
                 arrivals += extremes(chunk["received_at"])
         except (Damaged, KeyError):
             continue
-        footer = reader.file.metadata.metadata or {}
+        footer = reader.metadata.metadata or {}
         counts.append(int(footer.get(FILE_COUNT.encode(), len(entries))))
         # The file is written again before it is committed, so it needs no checksum.
         files.append(DataFile(*entry, "", rows, duplicates, fields))
     if not files:
         return None
     file_set = FileSet(directory, min(windows), max(windows), max(arrivals), tuple(files))
-    return _Candidate(
-        file_set, directory.startswith(log.layout.merged_days), max(counts) == len(files)
-    )
+    return _Candidate(file_set, max(counts) == len(files))
 
 
 async def _stored_schema(log: SourceLog, schema_ids: set[int], highest: int) -> Schema | None:
@@ -216,10 +196,3 @@ async def readable_erasures(log: SourceLog) -> list[Erasure]:
         with suppress(NotFound, Damaged):
             records += decode_erasures(entry.key, (await log.store.get(entry.key)).body)
     return records
-
-
-async def _last_readable_snapshot(log: SourceLog) -> Snapshot:
-    for snapshot_id in reversed(await log.snapshot_ids()):
-        with suppress(NotFound, Damaged):
-            return await log.snapshot(snapshot_id)
-    return await log.snapshot(0)

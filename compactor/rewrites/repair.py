@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import starmap
 
 from hooklake.compactor import verify
 from hooklake.compactor.aside import set_aside
 from hooklake.compactor.lease import Lease
+from hooklake.compactor.raw_rows import raw_rows
 from hooklake.compactor.readmit import readmit, stranded_segments
 from hooklake.compactor.rewrites.recover import readable_erasures, recover
 from hooklake.compactor.rewrites.restore import Restore
-from hooklake.compactor.rows import raw_rows
 from hooklake.compactor.source import SourceCompactor
-from hooklake.shared.errors import Damaged, HooklakeError, NotFound, QueryError
+from hooklake.shared.errors import ConfigError, Damaged, HooklakeError, NotFound, QueryError
 from hooklake.shared.format.copies import mend_copy
 from hooklake.shared.format.erasures import read_erasures, write_erasures
 from hooklake.shared.format.layout import segment_time
 from hooklake.shared.format.snapshot import State
 from hooklake.shared.format.window import BEGINNING
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry
 
 
@@ -54,6 +56,8 @@ class Repair:
             await compactor.publisher.drop()
             await compactor.publish()
             self._say(f"made the tables and views again ({problems[0]})")
+        if compactor.refusals:
+            raise ConfigError(compactor.refusals[0])
         if self._losses:
             raise Loss(
                 f"this cannot be mended: {'; '.join(self._losses)}. Restore the files from a "
@@ -84,9 +88,11 @@ class Repair:
 
     async def _mend_metadata(self, state: State) -> None:
         log, url = self._log, self._log.store.url
-        for key, decode in (await verify.metadata_objects(log, state)).items():
-            if mended := await mend_copy(log.store, key, decode):
-                self._say(f"wrote {url(mended)} again from its other copy")
+        objects = (await verify.metadata_objects(log, state)).items()
+        for key in filter(
+            None, await overlapped(lambda each: mend_copy(log.store, *each), objects)
+        ):
+            self._say(f"wrote {url(key)} again from its other copy")
         for entry, reason in await verify.strays(log, state):
             self._say(f"{url(entry.key)} {reason}: moved it to {await set_aside(log, entry)}")
         with suppress(Damaged):
@@ -113,9 +119,8 @@ class Repair:
     async def _mend_raw(self, state: State) -> None:
         log = self._log
         unreadable = await verify.unreadable_late_segments(log)
-        for window, segments in (await log.raw_windows(state.snapshot.raw_from)).items():
-            async for rows in raw_rows(log, window, segments, unreadable):
-                self._has_lost_raw_blobs |= bool(await verify.lost_blobs(log, rows))
+        async for rows in raw_rows(log, await log.raw_windows(state.snapshot.raw_from), unreadable):
+            self._has_lost_raw_blobs |= bool(await verify.lost_blobs(log, rows))
         for key in unreadable:
             await self._set_segment_aside(key, is_compacted=False)
 
@@ -134,8 +139,8 @@ class Repair:
             return
         log = self._log
         skipped = {damage.key for damage in state.snapshot.damage}
-        keys = sorted({*await stranded_segments(log, state, BEGINNING), *skipped})
-        stored, unreadable = await readmit(log, state, keys)
+        sizes = dict.fromkeys(skipped, 0) | dict(await stranded_segments(log, state, BEGINNING))
+        stored, unreadable = await readmit(log, state, sorted(starmap(Entry, sizes.items())))
         if stored:
             self._say(f"stored {stored:,} events that were only in segments behind the watermark")
         for key in unreadable:

@@ -4,19 +4,22 @@ import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from operator import attrgetter
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from hooklake.compactor.parquet.reader import read_rows
+from hooklake.compactor.raw_rows import raw_rows
 from hooklake.compactor.rewrites.engine import Rewrite
-from hooklake.compactor.rows import has_foreign_blobs, raw_rows, with_columns, without_erased
+from hooklake.compactor.rows import has_foreign_blobs, with_columns, without_erased
 from hooklake.compactor.verify import damage_in, lost_blobs
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.erasures import read_erasures
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import Damage, FileSet, State
 from hooklake.shared.format.window import MINUTE
+from hooklake.shared.prefetch import overlapped
 
 LOST_BODY = "the blob that held the body was lost"
 
@@ -36,11 +39,9 @@ class Restore:
         self._days_with_losses: set[datetime] = set()
 
     async def plan(self) -> None:
-        for file_set in self._state.file_sets:
-            if await damage_in(self._log, file_set):
-                await self._plan_file_set(file_set)
-            else:
-                await self._plan_blobs(file_set)
+        await overlapped(self._plan_for, self._state.file_sets, size=attrgetter("size"))
+        self.mended.sort()
+        self.losses.sort()
 
     async def commit(self, *, accept_loss: bool) -> State:
         """Without `accept_loss`, a day that would lose something stays as it is."""
@@ -60,6 +61,12 @@ class Restore:
             return state
         await rewrite.edit(days, self._rows_of)
         return await rewrite.finish("repair")
+
+    async def _plan_for(self, file_set: FileSet) -> None:
+        if await damage_in(self._log, file_set):
+            await self._plan_file_set(file_set)
+        else:
+            await self._plan_blobs(file_set)
 
     async def _plan_file_set(self, file_set: FileSet) -> None:
         url = self._log.store.url(file_set.directory)
@@ -103,10 +110,10 @@ class Restore:
         with suppress(NotFound, Damaged):
             if (await log.snapshot(file_set.commit_id)).kind == "merge":
                 before = await log.snapshot(file_set.commit_id - 1)
-                listed = await log.manifest(before.merged_manifest) + await log.manifest(
+                listed = await log.manifest(before.parts_manifest) + await log.manifest(
                     before.windows_manifest
                 )
-                originals = [each for each in listed if each.day == file_set.day]
+                originals = [each for each in listed if each.overlaps(file_set)]
                 if not any([await damage_in(log, each) for each in originals]):
                     return originals
         return []
@@ -116,9 +123,8 @@ class Restore:
             erasures = await read_erasures(self._log, self._state)
             end = file_set.last_window + MINUTE
             windows = await self._log.raw_windows(file_set.first_window, before=end)
-            for window, segments in windows.items():
-                async for rows in raw_rows(self._log, window, segments, unreadable=[]):
-                    yield await without_erased(erasures, rows)
+            async for rows in raw_rows(self._log, windows, unreadable=[]):
+                yield await without_erased(erasures, rows)
 
     async def _rows_of(
         self, day: datetime, file_sets: Sequence[FileSet]

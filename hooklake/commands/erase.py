@@ -12,7 +12,7 @@ from hooklake.output import confirm, counted, note
 from hooklake.query import conditions
 from hooklake.query.conditions import Condition
 from hooklake.query.engines import engine_for
-from hooklake.query.selection import shown_state, stored_rows
+from hooklake.query.selection import rows_of, shown_state
 from hooklake.receiver.spool import Destination, Spool
 from hooklake.shared.config import Source
 from hooklake.shared.errors import Damaged, InputError, StoreUnavailable
@@ -103,7 +103,8 @@ async def _find(
 
 
 async def _matching(lake: Lake, source: Source, where: str) -> set[Identity]:
-    sql = f"SELECT DISTINCT event_id, key FROM {await stored_rows(lake, source)} WHERE ({where}\n)"
+    rows = await rows_of(lake, source, with_duplicates=True)
+    sql = f"SELECT DISTINCT event_id, key FROM {rows} WHERE ({where}\n)"
     engine = engine_for(lake, source.connection)
     return await engine.read(sql, lambda _, rows: {(event_id, key) for event_id, key in rows})
 

@@ -1,5 +1,6 @@
 """Proves that a Trino catalog can serve a store, by trying what the services do on a tiny table."""
 
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ READS_BUCKET = (
     "the s3.* settings (endpoint, keys, s3.path-style-access) so that it reads this bucket"
 )
 RIGHTS = "hive.security=allow-all, or grant the connection's user rights on the schema"
+READS_METADATA = "the user's rights so that it may read system.metadata and the schema's tables"
 
 
 async def probe(store: Store, metastore: Metastore) -> None:
@@ -55,6 +57,13 @@ async def probe(store: Store, metastore: Metastore) -> None:
             await metastore.add_columns(replace(table, columns={"added": BIGINT}))
             await metastore.set_comment(table)
             await metastore.write_view(view, replace=True, confirm=nothing)
+        with _step("read comments and partitions", READS_METADATA):
+            comments, partitions = (
+                await metastore.comments([view.name]),
+                await metastore.partitions(name),
+            )
+        if (comments, partitions) != ({view.name: view.comment}, {("1",)}):
+            raise ConfigError(f"Trino does not show a comment or a partition: set {READS_METADATA}")
 
         if not (rows := await read()):
             raise ConfigError(f"Trino does not see a file in the store: set {READS_BUCKET}")
@@ -67,6 +76,10 @@ async def probe(store: Store, metastore: Metastore) -> None:
             raise ConfigError(
                 "Trino misses new files: take the schema out of hive.file-status-cache-tables"
             )
+        with _step("unregister a partition", RIGHTS):
+            await metastore.unregister(name, {"p": "1"})
+        if await read():
+            raise ConfigError("Trino misses changes to the catalog: unset hive.metastore-cache-ttl")
         with _step("drop a table", RIGHTS):
             await metastore.drop(views=[view.name], tables=[name])
     except HooklakeError:
@@ -86,7 +99,7 @@ def _step(action: str, setting: str) -> Iterator[None]:
             setting = "hive.timestamp-precision=MICROSECONDS"
         elif "autocommit" in str(error):
             setting = "hive.single-statement-writes=false"
-        elif "Access Denied" in str(error):
+        elif "Access Denied" in str(error) and setting != READS_METADATA:
             setting = RIGHTS
         raise ConfigError(f"Trino cannot {action} ({error}): set {setting}") from None
 
@@ -96,6 +109,9 @@ def catalog_file(store: StoreSettings) -> str:
     store.check_readable_by_trino()
     text = (files("hooklake.commands") / "hive.properties").read_text()
     text = text.replace("${ENV:METASTORE_DIR}", f"{store.url}/_metastore")
+    # Without keys, Trino takes its role's credentials, as Hooklake does.
+    if "AWS_ACCESS_KEY_ID" not in os.environ or "AWS_SESSION_TOKEN" in os.environ:
+        text = re.sub(r"s3\.aws-.*\n", "", text)
     if store.endpoint:
         return text.replace("${ENV:S3_ENDPOINT}", store.endpoint)
     return re.sub(r"s3\.(endpoint|path-style-access)=.*\n", "", text)

@@ -2,12 +2,14 @@
 
 import asyncio
 import hashlib
+import sqlite3
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -16,12 +18,12 @@ from yarl import URL
 from hooklake.commands.send import post
 from hooklake.output import counted, note, progress
 from hooklake.query.engines import engine_for
-from hooklake.query.selection import visible_rows
+from hooklake.query.selection import rows_of
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.token_bucket import TokenBucket
 from hooklake.shared.config.values import Secret
-from hooklake.shared.disk import replacing, scratch_file
-from hooklake.shared.errors import HooklakeError, InputError, Unavailable
+from hooklake.shared.disk import replacing
+from hooklake.shared.errors import HooklakeError, InputError, ScratchFull, Unavailable
 from hooklake.shared.event import Event
 from hooklake.shared.format.blob import read_body
 from hooklake.shared.lake import Lake
@@ -57,17 +59,14 @@ async def replay(
     checkpoint = checkpoint or Path(f".hooklake-replay-{name}-{job}")
     last = _read_checkpoint(checkpoint)
     columns = ", ".join(Event.__struct_fields__)
-    sql = (
-        f"SELECT {columns} FROM {await visible_rows(lake, source)} WHERE ({where}\n) "
-        "ORDER BY received_at, line, event_id"
-    )
-    # The rows go to a file first, because Trino abandons a query that is read this slowly.
-    with scratch_file() as queue:
+    sql = f"SELECT {columns} FROM {await rows_of(lake, source)} WHERE ({where}\n)"
+    # The rows go to a temporary database first. Trino abandons a query that is read this slowly,
+    # and either engine would sort the payloads in memory.
+    with closing(sqlite3.connect("", check_same_thread=False)) as queue:
         total = await engine_for(lake, source.connection).read(sql, partial(_enqueue, queue, last))
-        queue.seek(0)
         async with aiohttp.ClientSession() as session:
             with progress("Replaying", total) as advance:
-                for event in map(msgspec.json.Decoder(Event).decode, queue):
+                for event in _in_order(queue):
                     await asyncio.sleep(bucket.wait(time.monotonic()))
                     bucket.spend(time.monotonic())
                     await _deliver(lake, session, sender, event, to, private_key)
@@ -79,15 +78,26 @@ async def replay(
 
 
 def _enqueue(
-    queue: IO[bytes], last: Position | None, names: list[str], rows: Iterator[list[Any]]
+    queue: sqlite3.Connection, last: Position | None, names: list[str], rows: Iterator[list[Any]]
 ) -> int:
-    total = 0
-    for row in rows:
-        event = Event(**dict(zip(names, row, strict=True)))
-        if last is None or _position(event) > last:
-            queue.write(msgspec.json.encode(event) + b"\n")
-            total += 1
+    events = (Event(**dict(zip(names, row, strict=True))) for row in rows)
+    records = (
+        (event.received_at.isoformat(), event.line, event.event_id, msgspec.json.encode(event))
+        for event in events
+        if last is None or _position(event) > last
+    )
+    try:
+        queue.execute("CREATE TABLE queue (received_at, line, event_id, event)")
+        total = queue.executemany("INSERT INTO queue VALUES (?, ?, ?, ?)", records).rowcount
+        queue.execute("CREATE INDEX position ON queue (received_at, line, event_id)")
+    except sqlite3.OperationalError as error:
+        raise ScratchFull(f"cannot queue the events ({error}): give TMPDIR more room") from None
     return total
+
+
+def _in_order(queue: sqlite3.Connection) -> Iterator[Event]:
+    for (event,) in queue.execute("SELECT event FROM queue ORDER BY received_at, line, event_id"):
+        yield msgspec.json.decode(event, type=Event)
 
 
 async def _deliver(

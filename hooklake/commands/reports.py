@@ -115,7 +115,7 @@ async def snapshots(lake: Lake, name: str, snapshot_id: int | None, format: Outp
     ids = await log.snapshot_ids()
     if snapshot_id is None:
         columns = ["id", "kind", "committed_at", "raw_from", "compacted_from", "schema_id"]
-        found = [await log.snapshot(each) for each in ids]
+        found = (await log.history()).values()
         cells = attrgetter("id", "kind", "committed_at", "raw_from", "merged_until", "schema_id")
         write_rows(format, columns, map(cells, found))
         return

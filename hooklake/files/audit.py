@@ -20,6 +20,7 @@ from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.copies import mend_copy, read_both
 from hooklake.shared.lake import Lake
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.sql import identifier
 from hooklake.shared.store import Entry, Store
 
@@ -80,13 +81,20 @@ async def _audit(store: Store) -> _Audit:
         except (Damaged, NotFound):
             lost[name] = f"the record {store.url(RECORDS + name)} cannot be read"
     unclaimed = {key: size async for key, size in store.list(DATA)}
-    for name, record in records.items():
-        for directory in record.directories if record.is_copied else ():
-            for key in (f"{directory.location}/{file}" for file in directory.files):
-                try:
-                    await ParquetReader.open(store, Entry(key, unclaimed.pop(key, 0)))
-                except Damaged:
-                    lost[name] = f"{store.url(key)}, a file of {name}, is missing or cannot be read"
+
+    async def check(name: str, key: str) -> None:
+        try:
+            await ParquetReader.open(store, Entry(key, unclaimed.pop(key, 0)))
+        except Damaged:
+            lost[name] = f"{store.url(key)}, a file of {name}, is missing or cannot be read"
+
+    files = (
+        (name, f"{directory.location}/{file}")
+        for name, record in records.items()
+        for directory in (record.directories if record.is_copied else ())
+        for file in directory.files
+    )
+    await overlapped(lambda file: check(*file), files)
     # A registration that is under way has files and no record yet, so those stay where they are.
     claimed = tuple(f"{record.location}/" for record in records.values())
     strays = [Entry(*item) for item in unclaimed.items() if item[0].startswith(claimed)]

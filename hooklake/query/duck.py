@@ -1,18 +1,20 @@
 """A DuckDB session that can read the store."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from tempfile import TemporaryDirectory
 
 import duckdb
 
+from hooklake.query.read_ahead import ReadAhead
 from hooklake.shared.columns import Array, ColumnType, Row
 from hooklake.shared.errors import QueryError
 from hooklake.shared.sql import identifier, literal
-from hooklake.shared.store import Store
 
 MAX_LINE_BYTES = 100 * 10**6
+BUCKET_THREADS = 8
 
 
 @contextmanager
@@ -30,17 +32,20 @@ def duckdb_session(**settings: str | int) -> Iterator[duckdb.DuckDBPyConnection]
 
 @contextmanager
 def duckdb_over(
-    store: Store, loop: asyncio.AbstractEventLoop
+    files: ReadAhead, loop: asyncio.AbstractEventLoop
 ) -> Iterator[duckdb.DuckDBPyConnection]:
     """A session that opens any `store.url(key)`.
 
     Use it in a thread: it reads a bucket through the store, which runs on `loop`.
     """
-    with duckdb_session() as session:
-        if store.url("").startswith("s3://"):
+    # DuckDB's cache would keep all that a query reads, although a session runs only one.
+    with duckdb_session(enable_external_file_cache=False) as session:
+        if files.store.url("").startswith("s3://"):
             from hooklake.query.filesystem import StoreFileSystem
 
-            session.register_filesystem(StoreFileSystem(store, loop))
+            session.register_filesystem(StoreFileSystem(files, loop))
+            # Each thread waits for its own requests, so more of them overlap more.
+            session.execute(f"SET threads = {max(BUCKET_THREADS, os.cpu_count() or 1)}")
         yield session
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 
 import duckdb
 import pyarrow as pa
 
-from hooklake.compactor.prefetch import each_of, prefetch
 from hooklake.compactor.typed.scan import extract
 from hooklake.query.duck import duckdb_type, read_json
+from hooklake.query.read_ahead import ReadAhead
 from hooklake.shared.catalog.relations import ExternalTable, external_tables, views
 from hooklake.shared.catalog.view import Dialect
 from hooklake.shared.columns import VARCHAR
@@ -20,7 +20,9 @@ from hooklake.shared.format.segment import check_intact
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.jsonpath import parse_path, render_path
 from hooklake.shared.names import RelationNames
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.sql import identifier, literal, literals
+from hooklake.shared.store import Entry
 from hooklake.shared.typed import Field
 
 SCALAR_AT = "hooklake_scalar"
@@ -43,22 +45,26 @@ class EmbeddedSource:
     segments: list[str]
 
     @classmethod
-    async def load(cls, log: SourceLog) -> "EmbeddedSource":
+    async def load(cls, log: SourceLog, files: ReadAhead) -> "EmbeddedSource":
         # Read the snapshot, then list. Each acknowledged event is then in one of the two.
         state = await log.latest()
-        windows = await log.raw_windows(state.snapshot.raw_from)
-        segments = [key for window in windows.values() for key, _ in window]
+        segments = [*chain(*(await log.raw_windows(state.snapshot.raw_from)).values())]
+        files.expect([*(Entry(file.key, file.size) for file in state.files), *segments])
 
         async def check(key: str) -> None:
             """DuckDB would read what there is of a file that is cut short, without complaint."""
             try:
-                check_intact(log.store.url(key), (await log.store.get(key)).body)
+                if key in files.sizes:
+                    body = await files.read(key, 0, files.sizes[key])
+                else:
+                    body = (await log.store.get(key)).body
             except NotFound as error:
                 raise Damaged(f"{error}: run `hooklake repair`") from None
+            check_intact(log.store.url(key), body)
 
-        async for _ in prefetch(check, each_of([*segments, *state.erasure_keys]), limit=16):
-            pass
-        return cls(log, state, segments)
+        keys = [key for key, _ in segments]
+        await overlapped(check, [*keys, *state.erasure_keys], size=lambda k: files.sizes.get(k, 0))
+        return cls(log, state, keys)
 
     def define(self, session: duckdb.DuckDBPyConnection, *, typed: bool) -> None:
         """Create the views; with `typed`, also those that take longer to set up."""
@@ -68,7 +74,7 @@ class EmbeddedSource:
             (tables.raw, self.segments),
             (tables.erased, state.erasure_keys),
             (tables.compacted, _files(state, state.windows)),
-            (tables.merged, _files(state, state.merged_days)),
+            (tables.merged, _files(state, state.parts)),
         ]:
             urls = [self.log.store.url(key) for key in keys]
             session.execute(f"CREATE VIEW {table.name} AS {_scan(table, urls, typed)}")

@@ -3,18 +3,22 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from trino.types import NamedRowTuple
 
-from hooklake.query.registry import read_registration, registered_names
+from hooklake.query.read_ahead import ReadAhead
+from hooklake.query.registry import Registration, read_registration, registered_names
 from hooklake.shared.catalog.client import Trino
 from hooklake.shared.catalog.view import TRINO, Dialect
 from hooklake.shared.config.values import suggestion
 from hooklake.shared.errors import InputError
 from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.sql import identifier
 from hooklake.shared.threads import in_daemon_thread
 
@@ -101,16 +105,17 @@ class EmbeddedEngine:
         lake, loop, text = self._lake, asyncio.get_running_loop(), sql.lower()
         # Only what the query names, unless it asks what there is.
         everything = re.search(r"^\s*show\b|information_schema|duckdb_", text)
-        sources = [
-            await EmbeddedSource.load(lake.log(source))
-            for source in lake.sources()
-            if everything or RelationNames.of(source.name).view in text
-        ]
-        names = [name for name in await registered_names(lake.store) if everything or name in text]
-        files = [await read_registration(lake.store, name) for name in names]
+        named = [s for s in lake.sources() if everything or RelationNames.of(s.name).view in text]
+        objects = ReadAhead(lake.store)
+
+        async def registered() -> list[Registration]:
+            names = [
+                each for each in await registered_names(lake.store) if everything or each in text
+            ]
+            return await overlapped(partial(read_registration, lake.store), names)
 
         def run() -> T:
-            with duckdb_over(lake.store, loop) as session:
+            with duckdb_over(objects, loop) as session:
                 if SCALAR_AT in text:
                     define_scalar_at(session)
                 for source in sources:
@@ -121,7 +126,10 @@ class EmbeddedEngine:
                     session.execute(f"CREATE VIEW {identifier(each.name)} AS {select}")
                 return use(session)
 
-        return await in_daemon_thread(run)
+        async with aclosing(objects):
+            loading = overlapped(lambda each: EmbeddedSource.load(lake.log(each), objects), named)
+            sources, files = await asyncio.gather(loading, registered())
+            return await in_daemon_thread(run)
 
 
 def _names(cursor: Any) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 
-from hooklake.shared.store.protocol import Entry, Store
+from hooklake.query.read_ahead import ReadAhead
 
 T = TypeVar("T")
 
@@ -21,20 +21,18 @@ class StoreFileSystem(AbstractFileSystem):  # type: ignore[misc]
     protocol = "s3"
     cachable = False
 
-    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, files: ReadAhead, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
-        self._store, self._loop = store, loop
-        self._root = store.url("").removeprefix("s3://")
-        self._sizes: dict[str, int] = {}
+        self._files, self._loop = files, loop
+        self._root = files.store.url("").removeprefix("s3://")
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         key = self._key(path)
-        # List the whole directory, because its other files are usually opened next.
-        if key not in self._sizes:
-            self._sizes.update(self._wait(self._list(key[: key.rfind("/") + 1])))
-        if key not in self._sizes:
+        if key not in self._files.sizes:
+            self._wait(self._files.expect_directory_of(key))
+        if key not in self._files.sizes:
             raise FileNotFoundError(path)
-        return {"name": self._root + key, "size": self._sizes[key], "type": "file"}
+        return {"name": self._root + key, "size": self._files.sizes[key], "type": "file"}
 
     def modified(self, path: str) -> datetime:
         # Objects never change, so any fixed time will do.
@@ -42,13 +40,14 @@ class StoreFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def cat_file(self, path: str, start: int, end: int) -> bytes:
         size = min(end, self.info(path)["size"]) - start
-        return self._wait(self._store.read(self._key(path), start, size))
+        return self._wait(self._files.read(self._key(path), start, size))
+
+    def _open(self, path: str, **options: Any) -> Any:
+        # Without a cache of its own, a file fetches only the columns that a query reads.
+        return super()._open(path, **options, cache_type="none")
 
     def _key(self, path: str) -> str:
         return path.removeprefix("s3://").removeprefix(self._root)
-
-    async def _list(self, prefix: str) -> list[Entry]:
-        return [entry async for entry in self._store.list(prefix)]
 
     def _wait(self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()

@@ -9,21 +9,13 @@ from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
 
 
-async def visible_rows(lake: Lake, source: Source) -> str:
-    """A subquery of the events, with each one's `line` in its segment."""
-    names, state = RelationNames.of(source.name), await shown_state(lake, source)
-    typed = state.snapshot.settings.typed
-    rows, fields = (names.typed_rows, state.schema.live) if typed else (names.rows, ())
-    return f"({named_columns(rows, fields, also=['line'])}) events"
-
-
-async def stored_rows(lake: Lake, source: Source) -> str:
-    """A subquery of the events and of their hidden copies."""
+async def rows_of(lake: Lake, source: Source, *, with_duplicates: bool = False) -> str:
+    """A subquery of the events, with each one's `line` in its segment. It needs no view."""
     names, state = RelationNames.of(source.name), await shown_state(lake, source)
     fields = state.schema.live if state.snapshot.settings.typed else ()
     dialect = engine_for(lake, source.connection).dialect(names)
-    rows = RowsQuery(lake.log(source), state, dialect, fields, with_duplicates=True).sql
-    return f"({named_columns(f'({rows}) stored', fields)}) events"
+    rows = RowsQuery(lake.log(source), state, dialect, fields, with_duplicates).sql
+    return f"({named_columns(f'({rows}) stored', fields, also=['line'])}) events"
 
 
 async def shown_state(lake: Lake, source: Source) -> State:

@@ -21,7 +21,6 @@ from hooklake.shared.names import RelationNames
 
 TIMEOUT_SECONDS = 5
 SOURCES_AT_ONCE = 8
-RAW_WINDOWS_LISTED = 2
 LATE = 5 * MINUTE
 RECENT = 60 * MINUTE
 SUSPECT_DUPLICATE_SHARE = 0.3
@@ -221,7 +220,7 @@ async def _read_bucket(lake: Lake, status: SourceStatus) -> None:
     log, length = lake.log(status.source), status.source.window
     state = await log.latest()
     status.last_stored_at = max((each.last_received_at for each in state.file_sets), default=None)
-    windows = await log.raw_windows(state.snapshot.raw_from, limit=RAW_WINDOWS_LISTED)
+    windows = await log.raw_windows(state.snapshot.raw_from, limit=1)
     if filled := list(filter(windows.get, windows)):
         status.lag = max(timedelta(0), status.now - end_of(filled[0], length))
         windows |= await log.raw_windows(max(filled[-1] + MINUTE, status.now - RECENT))

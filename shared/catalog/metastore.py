@@ -1,11 +1,13 @@
 """The statements that change Trino's catalog. Each is safe to repeat."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from textwrap import shorten
+from typing import Any
 
 from hooklake.shared.catalog.client import Trino, target_for
 from hooklake.shared.catalog.relations import ExternalTable, View
 from hooklake.shared.columns import Column
-from hooklake.shared.errors import Conflict, EngineUnavailable, QueryError
+from hooklake.shared.errors import Conflict, EngineUnavailable, QueryError, ViewRefused
 from hooklake.shared.sql import identifier, literal, literals
 
 ALREADY_EXISTS = (
@@ -14,6 +16,8 @@ ALREADY_EXISTS = (
     "TABLE_ALREADY_EXISTS",
     "COLUMN_ALREADY_EXISTS",
 )
+
+METASTORE_ERROR = "HIVE_METASTORE_ERROR"
 
 Comments = dict[str, str | None]
 
@@ -92,13 +96,7 @@ class Metastore:
     async def register(self, table: str, values: dict[str, str], location: str) -> None:
         """A partition that is registered already stays as it is."""
         call = self._call("register_partition", table, values, location)
-        try:
-            await self.trino.execute(call, tolerate=ALREADY_EXISTS)
-        except QueryError as error:
-            # The file metastore gives this error when two callers register at the same moment.
-            if error.name != "HIVE_METASTORE_ERROR":
-                raise
-            await self.trino.execute(call, tolerate=ALREADY_EXISTS)
+        await self._with_second_try(call, tolerate=ALREADY_EXISTS)
 
     async def file_in(self, table: str, values: dict[str, str]) -> str | None:
         """The URL of one file that the partition reads, if it reads any."""
@@ -121,8 +119,10 @@ class Metastore:
         verb = "CREATE OR REPLACE" if replace else "CREATE"
         statement = f"{verb} VIEW {view.name} COMMENT {literal(view.comment)} AS\n{view.text}"
         try:
-            await self.trino.execute(statement, confirm=confirm)
+            await self._with_second_try(statement, confirm=confirm)
         except QueryError as error:
+            if error.name == METASTORE_ERROR:
+                raise ViewRefused(_refusal(view, error), error.name) from None
             if error.name not in ALREADY_EXISTS:
                 raise
             if replace:
@@ -133,7 +133,25 @@ class Metastore:
             for name in names:
                 await self.trino.execute(f"DROP {kind} IF EXISTS {name}")
 
+    async def _with_second_try(self, statement: str, **options: Any) -> None:
+        """A metastore may fail in passing, as the file metastore does when two callers race."""
+        try:
+            await self.trino.execute(statement, **options)
+        except QueryError as error:
+            if error.name != METASTORE_ERROR:
+                raise
+            await self.trino.execute(statement, **options)
+
     def _call(self, procedure: str, table: str, values: dict[str, str], *rest: str) -> str:
         arguments = [literals([self.target.schema, table]), f"ARRAY[{literals(values)}]"]
         arguments += [f"ARRAY[{literals(values.values())}]", *map(literal, rest)]
         return f"CALL {identifier(self.target.catalog)}.system.{procedure}({', '.join(arguments)})"
+
+
+def _refusal(view: View, error: QueryError) -> str:
+    # A Hive metastore's message goes on with a stack trace, and may quote the whole view.
+    reason = shorten(str(error).partition("\n")[0], 160, placeholder=" ...")
+    return (
+        f"the catalog refused {view.name}, whose SQL has {len(view.text):,} characters ({reason}): "
+        "give the metastore more room for a view's text, or set typed = false"
+    )

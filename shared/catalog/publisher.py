@@ -1,6 +1,8 @@
 """Keeps a source's tables and views in step with its snapshots."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import NamedTuple
 
 from hooklake.shared.catalog.metastore import Comments, Metastore
 from hooklake.shared.catalog.relations import (
@@ -13,15 +15,23 @@ from hooklake.shared.catalog.relations import (
     views,
 )
 from hooklake.shared.catalog.view import TRINO, Dialect
-from hooklake.shared.errors import Conflict, ForeignTables
+from hooklake.shared.errors import Conflict, ForeignTables, ViewRefused
 from hooklake.shared.format.layout import commit_of
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import BEGINNING, Window, WindowPartition
 from hooklake.shared.names import RelationNames
+from hooklake.shared.prefetch import overlapped
 
 # Takes the right to write, and returns whether it had to wait for another writer.
 Claim = Callable[[], Awaitable[bool]]
+
+
+class Published(NamedTuple):
+    shown_before: int | None
+    """The oldest snapshot that a view showed before."""
+    refusals: list[str]
+    """A sentence for each view that the catalog would not store."""
 
 
 class Publisher:
@@ -37,13 +47,13 @@ class Publisher:
         """The oldest snapshot that a view shows, and whether all is as `state` calls for."""
         return state.snapshot.id, True
 
-    async def publish(self, state: State, claim: Claim | None = None) -> int | None:
+    async def publish(self, state: State, claim: Claim | None = None) -> Published:
         """Register what the snapshot adds, then replace the views: the swap.
 
-        Call `claim` first if there is anything to write. Return the oldest snapshot that a view
-        showed before. Raise `Conflict` if this one is no longer the latest.
+        Call `claim` first if there is anything to write. Raise `Conflict` if the snapshot is no
+        longer the latest.
         """
-        return state.snapshot.id
+        return Published(state.snapshot.id, [])
 
     async def register_raw_window(self, window: Window) -> None:
         """Let the view see a window's segments, those written later included."""
@@ -94,13 +104,15 @@ class TrinoPublisher(Publisher):
         comments = await self._read_comments(state)
         return _oldest_shown(comments), comments == self._comments(state)
 
-    async def publish(self, state: State, claim: Claim | None = None) -> int | None:
-        comments = await self._read_comments(state)
+    async def publish(self, state: State, claim: Claim | None = None) -> Published:
+        comments, refusals = await self._read_comments(state), []
         if comments != self._comments(state):
             if claim and await claim():
                 comments = await self._read_comments(state)
-            await self._reconcile(state, await self._without_moved(comments), replace=True)
-        return _oldest_shown(comments)
+            refusals = await self._reconcile(
+                state, await self._without_moved(comments), replace=True
+            )
+        return Published(_oldest_shown(comments), refusals)
 
     async def check_owner(self, *, may_have_moved: bool = False) -> None:
         await self._without_moved(await self._metastore.comments([self._names.raw]), may_have_moved)
@@ -115,9 +127,8 @@ class TrinoPublisher(Publisher):
     async def sync_raw(self, windows: Iterable[Window]) -> None:
         # Trino's own FULL sync is no use here: it drops a window that is registered early.
         registered = await self._metastore.partitions(self._names.raw)
-        for window in windows:
-            if WindowPartition.of(window) not in registered:
-                await self.register_raw_window(window)
+        missing = (window for window in windows if WindowPartition.of(window) not in registered)
+        await overlapped(self.register_raw_window, missing)
 
     async def audit(self, state: State) -> list[str]:
         names, snapshot, metastore = self._names, state.snapshot, self._metastore
@@ -132,7 +143,7 @@ class TrinoPublisher(Publisher):
         needed: dict[str, set[tuple[str, ...]]] = {
             names.raw: {WindowPartition.of(window) for window in raw if raw[window]},
             names.compacted: {window.window_partition for window in state.windows},
-            names.merged: {part.day_partition for part in state.merged_days},
+            names.merged: {part.part_partition for part in state.parts},
         }
         for name, wanted in needed.items():
             if missing := sorted(wanted - await metastore.partitions(name)):
@@ -148,16 +159,22 @@ class TrinoPublisher(Publisher):
 
     async def retire(self, state: State) -> None:
         names, snapshot, metastore = self._names, state.snapshot, self._metastore
-        for values in sorted(await metastore.partitions(names.raw)):
-            if (window := WindowPartition(*values).window) < snapshot.raw_from:
-                await metastore.unregister(names.raw, _values(window))
-        for values in sorted(await metastore.partitions(names.compacted)):
-            if (window := WindowPartition(*values).window) < snapshot.merged_until:
-                await metastore.unregister(names.compacted, _values(window))
-        live = {part.day_partition for part in state.merged_days}
-        for dt, part in sorted(await metastore.partitions(names.merged) - live):
-            if (commit_of(part) or 0) <= snapshot.id:
-                await metastore.unregister(names.merged, {"dt": dt, "part": part})
+        dead = [
+            (table, WindowPartition(*values)._asdict())
+            for table, live_from in [
+                (names.raw, snapshot.raw_from),
+                (names.compacted, snapshot.merged_until),
+            ]
+            for values in sorted(await metastore.partitions(table))
+            if WindowPartition(*values).window < live_from
+        ]
+        live = {part.part_partition for part in state.parts}
+        dead += [
+            (names.merged, {"dt": dt, "part": part})
+            for dt, part in sorted(await metastore.partitions(names.merged) - live)
+            if (commit_of(part) or 0) <= snapshot.id
+        ]
+        await overlapped(lambda partition: metastore.unregister(*partition), dead)
 
     async def drop(self) -> None:
         names = self._names
@@ -166,7 +183,9 @@ class TrinoPublisher(Publisher):
             tables=[names.raw, names.compacted, names.merged, names.erased],
         )
 
-    async def _reconcile(self, state: State, comments: Comments, *, replace: bool) -> None:
+    async def _reconcile(self, state: State, comments: Comments, *, replace: bool) -> list[str]:
+        """Return why views were refused."""
+
         async def still_latest() -> None:
             if await self._log.latest_id() != state.snapshot.id:
                 raise Conflict(f"snapshot {state.snapshot.id} is no longer the latest")
@@ -182,12 +201,22 @@ class TrinoPublisher(Publisher):
                 # Columns come first: a partition keeps those that its table had at registration.
                 await self._register(table, state, shown=_oldest_shown(comments) or 0)
                 await metastore.set_comment(table)
+        write, refusals = partial(metastore.write_view, replace=replace, confirm=still_latest), []
         for view in views(self._log, state, self._dialect):
-            if view.name not in comments or (replace and comments[view.name] != view.comment):
-                await metastore.write_view(view, replace=replace, confirm=still_latest)
+            if view.name in comments and (not replace or comments[view.name] == view.comment):
+                continue
+            try:
+                await write(view)
+            except ViewRefused as refusal:
+                refusals.append(str(refusal))
+                # The old view would keep its files, erased events among them, from being deleted.
+                stand_in = view.failing("The catalog refused this view: run hooklake compact")
+                if view.snapshot_id is not None and comments.get(view.name) != stand_in.comment:
+                    await write(stand_in)
         if replace and not state.snapshot.settings.typed:
             left = [name for name in (names.typed, names.typed_rows) if name in comments]
             await metastore.drop(views=left)
+        return refusals
 
     async def _register(self, table: ExternalTable, state: State, *, shown: int) -> None:
         names, metastore = self._names, self._metastore
@@ -197,21 +226,25 @@ class TrinoPublisher(Publisher):
         if table.name == names.compacted:
             file_sets = {each.window_partition: each for each in state.windows}
         elif table.name == names.merged:
-            file_sets = {each.day_partition: each for each in state.merged_days}
+            file_sets = {each.part_partition: each for each in state.parts}
         registered = await metastore.partitions(table.name) if file_sets else set()
-        for partition, file_set in file_sets.items():
+
+        async def register(partition: tuple[str, ...]) -> None:
+            file_set = file_sets[partition]
             values = dict(zip(table.partitioned_by, partition, strict=True))
             location = self._location(file_set.directory)
             if partition in registered:
                 # A window's name does not tell its directory. If the views have never shown this
                 # one, the partition may be left from a store that was wiped or rolled back.
                 if table.name == names.merged or file_set.commit_id <= shown < state.snapshot.id:
-                    continue
+                    return
                 file = await metastore.file_in(table.name, values)
                 if file and file.startswith(f"{location}/"):
-                    continue
+                    return
                 await metastore.unregister(table.name, values)
             await metastore.register(table.name, values, location)
+
+        await overlapped(register, file_sets)
 
     async def _without_moved(self, comments: Comments, may_have_moved: bool = False) -> Comments:
         """Drop the tables if they show the source's old place, and return the comments left."""

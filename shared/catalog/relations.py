@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hooklake.shared.catalog.view import TRINO, Dialect, RowsQuery, named_columns
+from hooklake.shared.catalog.view import TRINO, Dialect, RowsQuery, failing_rows, named_columns
 from hooklake.shared.columns import VARCHAR, ColumnType
 from hooklake.shared.format.columns import PARQUET_COLUMNS, SEGMENT_COLUMNS
 from hooklake.shared.format.log import SourceLog
@@ -13,6 +14,7 @@ from hooklake.shared.format.snapshot import State
 from hooklake.shared.format.window import WindowPartition
 from hooklake.shared.names import RelationNames
 from hooklake.shared.store import Store
+from hooklake.shared.typed import Field
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class View:
     name: str
     text: str
     snapshot_id: int | None = None  # Only the views that a swap replaces have one.
+    fields: Sequence[Field] = ()
+
+    def failing(self, message: str) -> "View":
+        """A stand-in for a swapped view that cannot be stored. It reads no file."""
+        return replace(self, text=failing_rows(message, self.fields))
 
     @property
     def comment(self) -> str:
@@ -77,7 +84,7 @@ def external_tables(log: SourceLog, state: State) -> ExternalTables:
     typed = {field.stored: field.type for field in state.schema.live}
     # Adding a column takes a statement, so a table gets its typed columns only once it has files.
     window_types = PARQUET_COLUMNS | (typed if state.windows else {})
-    merged_types = PARQUET_COLUMNS | (typed if state.merged_days else {})
+    merged_types = PARQUET_COLUMNS | (typed if state.parts else {})
     return ExternalTables(
         ExternalTable(
             names.raw,
@@ -97,10 +104,10 @@ def external_tables(log: SourceLog, state: State) -> ExternalTables:
         ExternalTable(
             names.merged,
             "PARQUET",
-            s3_location(log.store, layout.merged_days),
+            s3_location(log.store, layout.parts),
             merged_types,
             ("dt", "part"),
-            snapshot.merged_manifest,
+            snapshot.parts_manifest,
         ),
         ExternalTable(
             names.erased,
@@ -123,7 +130,7 @@ def views(log: SourceLog, state: State, dialect: Dialect = TRINO) -> list[View]:
     ]
     if snapshot.settings.typed:
         wanted += [
-            View(names.typed_rows, RowsQuery(log, state, dialect, fields).sql, snapshot.id),
+            View(names.typed_rows, RowsQuery(log, state, dialect, fields).sql, snapshot.id, fields),
             View(names.typed, named_columns(names.typed_rows, fields)),
         ]
     return wanted

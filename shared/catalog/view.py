@@ -1,6 +1,6 @@
 """The text of the views, as a pure function of a snapshot.
 
-The watermarks and the names of the merged days are literals in that text. So replacing the view
+The watermarks and the names of the parts are literals in that text. So replacing the view
 moves windows from raw to Parquet in one step, and the engine prunes each branch while it plans.
 """
 
@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hooklake.shared.columns import FILE
-from hooklake.shared.format.columns import VIEW_COLUMNS
+from hooklake.shared.columns import FILE, INTEGER
+from hooklake.shared.format.columns import VIEW_COLUMNS, VIEW_TYPES
 from hooklake.shared.format.layout import PARQUET_NAME, SEGMENT_NAME
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.snapshot import FileSet, State
+from hooklake.shared.format.snapshot import FileSet, State, have_id_hashes
 from hooklake.shared.format.window import Window, WindowPartition
 from hooklake.shared.jsonpath import JsonPath
 from hooklake.shared.names import RelationNames
@@ -29,6 +29,8 @@ class Dialect(NamedTuple):
     sha256: str
     fail: str
     scalar_at: Callable[[JsonPath], str]
+    is_trino: bool = False
+    """Only Trino has the functions behind `id_hash`, and a catalog of partitions."""
 
 
 TRINO = Dialect(
@@ -36,6 +38,7 @@ TRINO = Dialect(
     sha256="lower(to_hex(sha256(to_utf8({}))))",
     fail="fail({})",
     scalar_at=lambda path: trino_expression(Field(0, "", path, "varchar")),
+    is_trino=True,
 )
 
 
@@ -43,6 +46,13 @@ def named_columns(rows: str, fields: Sequence[Field] = (), *, also: Sequence[str
     """What analysts select from. Its text does not change when windows are swapped."""
     typed = [f"{field.stored} AS {identifier(field.name)}" for field in fields if not field.retired]
     return f"SELECT {', '.join([*VIEW_COLUMNS, *also, *typed])} FROM {rows}"
+
+
+def failing_rows(message: str, fields: Sequence[Field]) -> str:
+    """Has the columns of `RowsQuery` in little text, and fails every query with the message."""
+    types = VIEW_TYPES | {"line": INTEGER} | {field.stored: field.type for field in fields}
+    columns = ", ".join(f"CAST(e AS {type_.sql}) {name}" for name, type_ in types.items())
+    return f"SELECT {columns} FROM (SELECT fail({literal(message)}) e) WHERE CAST(e AS boolean)"
 
 
 class _Branch(NamedTuple):
@@ -64,7 +74,7 @@ class RowsQuery:
     @property
     def sql(self) -> str:
         branches = [self._raw_branch()]
-        for branch in self._parquet_branches(self.state.windows, self.state.merged_days):
+        for branch in self._parquet_branches(self.state.windows, self.state.parts):
             typed = [self._stored_value(field, branch.file_sets) for field in self.fields]
             select = self._select({"compacted": "true"} | branch.expressions, typed)
             visible = "" if self.with_duplicates else " AND NOT duplicate"
@@ -98,37 +108,63 @@ class RowsQuery:
             f'(SELECT *, "$path" AS segment, {WINDOW_START} AS window_start FROM {self._names.raw} '
             f"WHERE {_since(self.state.snapshot.raw_from)} AND {_named_like(SEGMENT_NAME)}) raw"
         )
-        if self.with_duplicates:
-            return f"{select}\nFROM {raw}"
-        # A second, narrow scan picks the rows to show. Ranking the rows themselves would hold their
-        # payloads in memory, and would keep a filter on past days from pruning this branch away.
-        return (
-            f"{select}\nFROM {raw}\nJOIN ({self._first_copies(raw)}) firsts USING (segment, line)"
-        )
+        return f"{select}\nFROM {raw if self.with_duplicates else self._first_copies(raw)}"
 
     def _first_copies(self, raw: str) -> str:
-        """The raw rows with no earlier copy in the lookback, as in `compactor.duplicates`."""
-        state = self.state
-        minutes = state.snapshot.settings.dedup_lookback_minutes
-        oldest = f"copies.window_start - INTERVAL '{minutes}' MINUTE"
+        """The raw rows with no earlier copy in the lookback, as in `compactor.duplicates`.
+
+        Segments arrive while a query runs, so two scans could disagree. This has only one.
+        """
+        state, minutes = self.state, self.state.snapshot.settings.dedup_lookback_minutes
+        oldest = f"window_start - INTERVAL '{minutes}' MINUTE"
         # An erased row is as good as absent, so it hides no other.
         rows = (
-            "(SELECT event_id, segment, line, window_start, lag(window_start) OVER (PARTITION BY "
-            f"event_id ORDER BY segment, line) AS previous FROM {raw}{self._not_erased()}) copies"
+            "(SELECT *, lag(window_start) OVER (PARTITION BY event_id ORDER BY segment, line) "
+            f"AS previous FROM {raw}{self._not_erased()}) copies"
         )
+        if self.dialect.is_trino:
+            rows = f"({rows}\n{self._join_to_prune_by()})"
         conditions = [f"(previous IS NULL OR previous < {oldest})"]
-        windows, merged_days = map(state.within_lookback, (state.windows, state.merged_days))
-        if branches := self._parquet_branches(windows, merged_days):
+        windows, parts = map(state.within_lookback, (state.windows, state.parts))
+        if branches := self._parquet_branches(windows, parts):
+            ids, is_same_id = self._id_match([*windows, *parts])
             earlier = " UNION ALL ".join(
-                f"SELECT event_id, window_start FROM {branch.rows}" for branch in branches
+                f"SELECT {ids}, window_start AS earlier_window FROM {each.rows}"
+                for each in branches
             )
-            # Trino hashes a join's right side, so the few raw ids go there and the many stream by.
+            # Trino hashes a join's right side, so the few raw rows go there and the many stream by.
             rows = (
                 f"({earlier}) earlier\nRIGHT JOIN {rows}\n"
-                f"ON earlier.event_id = copies.event_id AND earlier.window_start >= {oldest}"
+                f"ON {is_same_id} AND earlier_window >= {oldest}"
             )
-            conditions.append("earlier.event_id IS NULL")
-        return f"SELECT segment, line FROM {rows}\nWHERE {' AND '.join(conditions)}"
+            conditions.append("earlier_window IS NULL")
+        return f"{rows}\nWHERE {' AND '.join(conditions)}"
+
+    def _id_match(self, file_sets: Sequence[FileSet]) -> tuple[str, str]:
+        """What to read of an earlier row's id, and the test that a raw row has the same."""
+        if not (self.dialect.is_trino and have_id_hashes(file_sets)):
+            return "event_id AS earlier_id", "earlier_id = event_id"
+        # These are the hashes of `compactor.hashes`. A join on one bigint is Trino's quickest, so
+        # the second test is written in a way that keeps it out of the join's key.
+        return "id_hash, id_check", (
+            "id_hash = from_big_endian_64(xxhash64(to_utf8(event_id))) "
+            "AND id_check - crc32(to_utf8(event_id)) / 2 = 0"
+        )
+
+    def _join_to_prune_by(self) -> str:
+        """This drops no row: it lists the partitions as the query runs, after the scan has.
+
+        A filter on time cannot pass the ranking to prune the scan. It does reach this join's other
+        side, and if it leaves nothing there, Trino skips the rest.
+        """
+        raw_from = self.state.snapshot.raw_from
+        # Trino sees that a filter excludes these days only if the bound stands by itself.
+        since = f"dt >= {literal(WindowPartition.of(raw_from).dt)}"
+        return (
+            f"JOIN (SELECT dt AS open_dt, {WINDOW_START} AS open_window "
+            f'FROM "{self._names.raw}$partitions" WHERE {since}) windows '
+            "ON dt = open_dt AND window_start = open_window"
+        )
 
     def _not_erased(self) -> str:
         """The check of `Erasures.covers`, as a WHERE clause."""
@@ -146,7 +182,7 @@ class RowsQuery:
         return f" WHERE {' AND '.join(checks)}"
 
     def _parquet_branches(
-        self, windows: Sequence[FileSet], merged_days: Sequence[FileSet]
+        self, windows: Sequence[FileSet], parts: Sequence[FileSet]
     ) -> list[_Branch]:
         branches, names, own_files = [], self._names, _named_like(PARQUET_NAME)
         if windows:
@@ -155,14 +191,14 @@ class RowsQuery:
             rows = f"{names.compacted} WHERE {between} AND {own_files}"
             # Computed from the partition's values, a filter on `window_start` prunes partitions.
             branches.append(_Branch(windows, rows, {"window_start": WINDOW_START}))
-        if merged_days:
-            live = literals(merged_day.day_partition[1] for merged_day in merged_days)
+        if parts:
+            live = literals(part.part_partition[1] for part in parts)
             rows = f"{names.merged} WHERE part IN ({live}) AND {own_files}"
             clock = {
                 unit: f"lpad(CAST({unit}(window_start) AS varchar), 2, '0')"
                 for unit in ("hour", "minute")
             }
-            branches.append(_Branch(merged_days, rows, clock))
+            branches.append(_Branch(parts, rows, clock))
         return branches
 
     def _failing_branches(self) -> Iterator[str]:

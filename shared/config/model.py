@@ -111,7 +111,7 @@ class Source(SenderSettings, TypedSettings):
     preset: str | None = None
     connection: str = "default"
     window: Duration = default("5m")
-    flush_interval: Duration = default("100ms", le=timedelta(seconds=10))
+    flush_interval: Duration = default("450ms", le=timedelta(seconds=10))
     on_outage: Literal["refuse", "spool"] = "refuse"
     rate_limit: PositiveFloat | None = None
     dedup_horizon: Duration = default("4d")

@@ -6,11 +6,12 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from hooklake.shared.event import Event
+from hooklake.shared.event import Body, Event
 from hooklake.shared.format.blob import write_blob
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import encode_segment
 from hooklake.shared.format.window import BEGINNING, Window, open_window
+from hooklake.shared.prefetch import overlapped
 
 # Events, or a segment that is encoded already and needs no blob.
 Content = list[Event] | bytes
@@ -24,9 +25,9 @@ class Appender:
         self,
         log: SourceLog,
         clock: Callable[[], datetime],
-        on_window: Callable[[Window, Window], None] = lambda window, seal: None,
+        on_window: Callable[[Window, datetime], None] = lambda window, now: None,
     ) -> None:
-        """`on_window` is called before each write, with the window and the last known seal."""
+        """`on_window` is called before each write, with the window and the time."""
         self._log, self._clock, self._on_window = log, clock, on_window
         self._seal = BEGINNING
 
@@ -36,7 +37,7 @@ class Appender:
         while True:
             now = self._clock()
             window = open_window(now=now, seal=self._seal, length=log.source.window)
-            self._on_window(window, self._seal)
+            self._on_window(window, now)
             segment = await self._segment(content, size, window)
             await log.store.put(log.layout.new_segment(window, now), segment)
 
@@ -51,14 +52,16 @@ class Appender:
     async def _segment(self, content: Content, size: int, window: Window) -> bytes:
         if isinstance(content, bytes):
             return content
-        events = [await self._with_blob(each, window) if each.body else each for each in content]
+        events = content
+        if large := [at for at, event in enumerate(events) if event.body and event.needs_blob]:
+            moved = await overlapped(lambda at: self._with_blob(content[at], window), large)
+            replaced = dict(zip(large, moved, strict=True))
+            events = [replaced.get(at, event) for at, event in enumerate(content)]
         if size < SMALL_BYTES:
             return encode_segment(events)
         return await asyncio.to_thread(encode_segment, events)
 
     async def _with_blob(self, event: Event, window: Window) -> Event:
-        if not (event.needs_blob and (body := event.body) and body.inline):
-            return event
-        key = self._log.layout.new_blob(window)
-        blob = await write_blob(self._log.store, key, body.inline, body.content_type)
+        key, body = self._log.layout.new_blob(window), event.body or Body()
+        blob = await write_blob(self._log.store, key, body.inline or b"", body.content_type)
         return replace(event, body=blob)

@@ -30,10 +30,16 @@ PARQUET_COLUMNS = EVENT_COLUMNS | {
     "overrides": VARCHAR,
     "content_hash": columns.INTEGER,
     "differs": columns.BOOLEAN,
+    "id_hash": columns.BIGINT,
+    "id_check": columns.INTEGER,
 }
-VIEW_COLUMNS = [
-    *(name for name in EVENT_COLUMNS if name != "line"),
-    *("compacted", "commit_id", "window_start", *WindowPartition._fields),
-]
+VIEW_TYPES = {
+    **{name: type_ for name, type_ in EVENT_COLUMNS.items() if name != "line"},
+    "compacted": columns.BOOLEAN,
+    "commit_id": columns.BIGINT,
+    "window_start": columns.TIMESTAMP,
+    **dict.fromkeys(WindowPartition._fields, VARCHAR),
+}
+VIEW_COLUMNS = list(VIEW_TYPES)
 # No typed column may have one of these names.
 RESERVED = frozenset([*VIEW_COLUMNS, "line", "duplicate", "part"])

@@ -12,6 +12,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain
 
 import msgspec
@@ -25,6 +26,7 @@ from hooklake.shared.format.snapshot import ErasureList, State
 from hooklake.shared.format.window import Window
 from hooklake.shared.jsonpath import JsonPath, render_path
 from hooklake.shared.payload.spans import Cursor
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.zstd import zstd
 
 
@@ -89,10 +91,9 @@ def decode_erasures(url: str, body: bytes) -> list[Erasure]:
 
 
 async def read_erasures(log: SourceLog, state: State) -> Erasures:
-    records = []
+    read = partial(read_either, log.store, decode=decode_erasures)
     try:
-        for key in state.erasure_keys:
-            records += await read_either(log.store, key, decode_erasures)
+        records = [*chain.from_iterable(await overlapped(read, state.erasure_keys))]
     except NotFound as error:
         raise Damaged(f"{error}: run `hooklake repair`") from None
     if not state.snapshot.erasure_list and len(state.erasure_keys) < state.snapshot.erasures:

@@ -18,7 +18,7 @@ def broken_invariants(old: State, new: State, *, added_rows: int, seal: Window) 
     if after.raw_from > seal:
         yield "it compacts windows that are not sealed"
 
-    if any(each.last_window >= after.merged_until for each in new.merged_days) or not all(
+    if any(each.last_window >= after.merged_until for each in new.parts) or not all(
         after.merged_until <= each.first_window < after.raw_from for each in new.windows
     ):
         yield "it has a file set on the wrong side of a watermark"

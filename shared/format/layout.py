@@ -47,7 +47,7 @@ class OwnKey(NamedTuple):
 
     kind: Kind
     window: Window
-    """The window that the object lies in. For a merged day, that is the day's start."""
+    """The window that the object lies in. For a part, that is its day's start."""
     id: int
     """The commit that the object was written for, or a schema's id. Zero if it has neither."""
     temporary: bool
@@ -63,7 +63,7 @@ class Layout:
         self.blobs = f"{source}/blobs/"
         self.data = f"{source}/data/"
         self.windows = f"{source}/data/windows/"
-        self.merged_days = f"{source}/data/parts/"
+        self.parts = f"{source}/data/parts/"
         self.erased = f"{source}/erased/"
         self.manifests = f"{source}/manifest/"
         self.snapshots = f"{source}/snapshot/"
@@ -107,8 +107,8 @@ class Layout:
     def new_window(self, window: Window, commit_id: int) -> str:
         return f"{self.windows}{_directories(window)}{_unique(commit_id)}/"
 
-    def new_merged_day(self, day: datetime, commit_id: int) -> str:
-        return f"{self.merged_days}dt={WindowPartition.of(day).dt}/part={_unique(commit_id)}/"
+    def new_part(self, day: datetime, commit_id: int) -> str:
+        return f"{self.parts}dt={WindowPartition.of(day).dt}/part={_unique(commit_id)}/"
 
     def new_manifest(self, commit_id: int) -> str:
         return self.manifests + _unique(commit_id)

@@ -1,6 +1,7 @@
 """A source's commit log, and the seal that keeps receivers ahead of it."""
 
 import dataclasses
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from itertools import count
@@ -23,6 +24,7 @@ from hooklake.shared.format.invariants import broken_invariants
 from hooklake.shared.format.layout import Kind, Layout, OwnKey
 from hooklake.shared.format.snapshot import FORMAT, FileSet, Settings, Snapshot, State
 from hooklake.shared.format.window import BEGINNING, MINUTE, Window, window_at
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry, Store
 from hooklake.shared.typed import Schema
 
@@ -62,24 +64,24 @@ class SourceLog:
                     yield entry, parsed
 
     async def raw_windows(
-        self, since: Window, *, before: Window | None = None, limit: int | None = None
+        self, since: Window, *, before: Window | None = None, limit: float = math.inf
     ) -> dict[Window, list[Entry]]:
-        """The segments of each window, until `limit` windows have had some.
+        """The segments of each window, up to the window in which they come to `limit`.
 
         A window that a receiver has only registered is there too, with no segments.
         """
         windows: dict[Window, list[Entry]] = {}
-        filled = 0
+        found = 0
         listing = self.own_objects(self.layout.raw, after=self.layout.raw_window(since))
         async with aclosing(listing):
             async for entry, key in listing:
                 if key.window not in windows and (
-                    filled == limit or (before and key.window >= before)
+                    found >= limit or (before and key.window >= before)
                 ):
                     break
                 segments = windows.setdefault(key.window, [])
                 if key.kind is Kind.SEGMENT and not key.temporary:
-                    filled += not segments
+                    found += 1
                     segments.append(entry)
         return windows
 
@@ -103,10 +105,23 @@ class SourceLog:
         return replace(
             stored,
             windows_manifest=stored.windows_manifest and own(stored.windows_manifest),
-            merged_manifest=stored.merged_manifest and own(stored.merged_manifest),
+            parts_manifest=stored.parts_manifest and own(stored.parts_manifest),
             erasure_list=erasures and replace(erasures, key=own(erasures.key)),
             damage=tuple(replace(each, key=own(each.key)) for each in stored.damage),
         )
+
+    async def history(self, *, until: float = math.inf) -> dict[int, Snapshot]:
+        """The snapshots that have not expired and can be read, oldest first."""
+
+        async def read(snapshot_id: int) -> Snapshot | None:
+            with suppress(NotFound, Damaged):
+                return await self.snapshot(snapshot_id)
+            return None
+
+        found = await overlapped(
+            read, (each for each in await self.snapshot_ids() if each <= until)
+        )
+        return {snapshot.id: snapshot for snapshot in found if snapshot}
 
     async def schema(self, schema_id: int) -> Schema:
         return await read_either(self.store, self.layout.schema(schema_id), decode_schema)
@@ -131,14 +146,16 @@ class SourceLog:
         return tuple([entry.key async for entry, key in listing if not (key.id or key.temporary)])
 
     async def state(self, snapshot: Snapshot) -> State:
-        keys, cached = (snapshot.windows_manifest, snapshot.merged_manifest), self._manifests
-        manifests = {
-            key: cached[key] if key in cached else await self.manifest(key) for key in keys
-        }
+        keys, cached = (snapshot.windows_manifest, snapshot.parts_manifest), self._manifests
+
+        async def manifest(key: str | None) -> tuple[FileSet, ...]:
+            return cached[key] if key in cached else await self.manifest(key)
+
+        manifests = dict(zip(keys, await overlapped(manifest, keys), strict=True))
         schema = self._schemas.get(snapshot.schema_id) or await self.schema(snapshot.schema_id)
         self._manifests, self._schemas = manifests, {0: Schema(), snapshot.schema_id: schema}
-        windows, merged_days = (manifests[key] for key in keys)
-        return State(snapshot, windows, merged_days, schema, await self.erasure_keys(snapshot))
+        windows, parts = (manifests[key] for key in keys)
+        return State(snapshot, windows, parts, schema, await self.erasure_keys(snapshot))
 
     async def latest(self) -> State:
         while True:
@@ -158,7 +175,7 @@ class SourceLog:
         *,
         added_rows: int = 0,
         windows: tuple[FileSet, ...] | None = None,
-        merged_days: tuple[FileSet, ...] | None = None,
+        parts: tuple[FileSet, ...] | None = None,
         schema: Schema | None = None,
         write_all: bool = False,
         **changes: Any,
@@ -172,7 +189,7 @@ class SourceLog:
         new = State(
             replace(old, format=FORMAT, id=commit_id, kind=kind, committed_at=now, **changes),
             base.windows if windows is None else windows,
-            base.merged_days if merged_days is None else merged_days,
+            base.parts if parts is None else parts,
             base.schema if schema is None else schema,
         )
         seal = await self.seal() if new.snapshot.raw_from > old.raw_from else old.raw_from
@@ -183,8 +200,8 @@ class SourceLog:
         write_all, written = write_all or old.format < FORMAT, dict[str, Any]()
         if write_all or new.windows != base.windows:
             written["windows_manifest"] = await self._write_manifest(new.windows, commit_id)
-        if write_all or new.merged_days != base.merged_days:
-            written["merged_manifest"] = await self._write_manifest(new.merged_days, commit_id)
+        if write_all or new.parts != base.parts:
+            written["parts_manifest"] = await self._write_manifest(new.parts, commit_id)
         if write_all or new.schema != base.schema:
             written["schema_id"] = await self._write_schema(new.schema, old.schema_id)
         # Commit last: a crash before this leaves orphans, never a dangling reference.

@@ -1,14 +1,19 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import aclosing, suppress
 from io import BytesIO
 from itertools import starmap
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from hooklake.shared.errors import as_damaged
+from hooklake.shared.errors import Damaged, NotFound, as_damaged
 from hooklake.shared.event import Event
+from hooklake.shared.prefetch import each_of, prefetch
+from hooklake.shared.store import Entry, Store
+from hooklake.shared.threads import in_thread
 from hooklake.shared.zstd import zstd
 
 # A small segment may decompress to gigabytes, so it is read this many bytes at a time.
@@ -94,3 +99,22 @@ def event_blocks(url: str, segment: bytes) -> Iterator[list[Event]]:
 
 def _event(line: _Line) -> Event:
     return replace(Event(**asdict(line)), headers=line.headers and dict(map(astuple, line.headers)))
+
+
+async def segment_events(
+    store: Store, segments: Iterable[Entry], unreadable: list[str]
+) -> AsyncIterator[list[Event]]:
+    """The events in blocks. A segment that has gone was deleted by a compactor, and is skipped."""
+
+    async def fetch(entry: Entry) -> tuple[str, bytes | None]:
+        with suppress(NotFound):
+            return entry.key, (await store.get(entry.key)).body
+        return entry.key, None
+
+    async with aclosing(prefetch(fetch, each_of(segments), size=attrgetter("size"))) as fetched:
+        async for key, body in fetched:
+            try:
+                async for block in in_thread(iter(()) if body is None else event_blocks(key, body)):
+                    yield block
+            except Damaged:
+                unreadable.append(key)

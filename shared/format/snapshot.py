@@ -1,6 +1,7 @@
 """What a commit records."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -32,10 +33,11 @@ class DataFile(Struct, frozen=True):
     duplicates: int  # The number of rows that the view hides.
     fields: int  # The highest id among the typed fields that the file was written with.
     differing: int = 0  # The number of hidden rows that differ from the row that is shown.
+    has_id_hashes: bool = False  # The files of format 1 lack `id_hash` and `id_check`.
 
 
 class FileSet(Struct, frozen=True):
-    """A directory of Parquet files: one compacted window, or one merged day."""
+    """A directory of Parquet files: one compacted window, or a part, which merges several."""
 
     directory: str
     first_window: Window
@@ -52,6 +54,10 @@ class FileSet(Struct, frozen=True):
         return sum(file.rows for file in self.files)
 
     @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
     def day(self) -> datetime:
         return day_of(self.first_window)
 
@@ -59,13 +65,20 @@ class FileSet(Struct, frozen=True):
     def commit_id(self) -> int:
         return commit_of(part_of(self.directory)) or 0
 
+    def overlaps(self, other: "FileSet") -> bool:
+        return self.first_window <= other.last_window and other.first_window <= self.last_window
+
     @property
     def window_partition(self) -> WindowPartition:
         return WindowPartition.of(self.first_window)
 
     @property
-    def day_partition(self) -> tuple[str, str]:
+    def part_partition(self) -> tuple[str, str]:
         return self.window_partition.dt, part_of(self.directory)
+
+
+def have_id_hashes(file_sets: Iterable[FileSet]) -> bool:
+    return all(file.has_id_hashes for file_set in file_sets for file in file_set.files)
 
 
 class Settings(Struct, frozen=True):
@@ -138,7 +151,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     committed_at: datetime = BEGINNING
     settings: Settings
 
-    # The view reads merged days before `merged_until`, segments from `raw_from` on, and
+    # The view reads parts before `merged_until`, segments from `raw_from` on, and
     # compacted windows in between. Segments before `segments_from` no longer match the Parquet.
     raw_from: Window = BEGINNING
     merged_until: Window = field(default=BEGINNING, name="compacted_from")
@@ -147,7 +160,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     recovered_until: Window = BEGINNING
 
     windows_manifest: str | None = None
-    merged_manifest: str | None = field(default=None, name="parts_manifest")
+    parts_manifest: str | None = None
     schema_id: int = 0
     retention: Retention = Retention()
     longest_lookback_minutes: int = 0
@@ -177,15 +190,15 @@ class State:
 
     snapshot: Snapshot
     windows: tuple[FileSet, ...]
-    merged_days: tuple[FileSet, ...]
+    parts: tuple[FileSet, ...]
     schema: Schema
     erasure_keys: tuple[str, ...] = ()
     """The erasure list. Format 1 had an object for each erasure."""
 
     @property
     def file_sets(self) -> tuple[FileSet, ...]:
-        """The merged days and the windows, oldest first."""
-        return self.merged_days + self.windows
+        """The parts and the windows, oldest first."""
+        return self.parts + self.windows
 
     @property
     def files(self) -> list[DataFile]:
@@ -209,7 +222,7 @@ class State:
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.files)
+        return sum(file_set.size for file_set in self.file_sets)
 
     @property
     def damaged_objects(self) -> int:

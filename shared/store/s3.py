@@ -1,16 +1,26 @@
 """S3, or any server that speaks it with conditional writes, as a store."""
 
+import asyncio
+import hashlib
 import time
+from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import IO, Any
 
 import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    HTTPClientError,
+    IncompleteReadError,
+    NoCredentialsError,
+)
 from botocore.handlers import add_expect_header
 
 from hooklake.shared.config import StoreSettings
@@ -18,7 +28,13 @@ from hooklake.shared.errors import Conflict, NotFound, StoreUnavailable
 from hooklake.shared.store.protocol import Entry, Versioned
 
 PAGE = 1000
+ATTEMPTS = 3
+# R2 takes one write a second to a key, and answers 429 to the next.
+THROTTLED_SECONDS = 1
+LARGE_BYTES = 2**20
 CLOCK_MAX_AGE_SECONDS = 600
+
+CUT_SHORT = aiohttp.ClientError, HTTPClientError, IncompleteReadError, TimeoutError
 
 CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the process a role"
 REMEDIES = {
@@ -35,19 +51,44 @@ async def open_s3(settings: StoreSettings) -> AsyncIterator["S3Store"]:
         connect_timeout=5,
         read_timeout=30,
         max_pool_connections=64,
-        retries={"mode": "standard", "total_max_attempts": 3},
+        retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
         # Many compatible servers refuse the checksum trailers that botocore adds by default.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
-        s3={"addressing_style": "path" if settings.endpoint else "auto"},
+        # Each body has a signed Content-MD5, so it need not be hashed a second time.
+        s3={
+            "addressing_style": "path" if settings.endpoint else "auto",
+            "payload_signing_enabled": False,
+        },
         parameter_validation=False,
     )
     session = get_session()
     # These two lines skip the parsing of unused dates, and save each PUT a round trip.
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     session.unregister("before-call.s3", add_expect_header)
+    session.register("before-call.s3.DeleteObjects", _add_md5)
+    session.register("needs-retry.s3", _pause_if_throttled)
     async with session.create_client("s3", endpoint_url=settings.endpoint, config=config) as client:
         yield S3Store(client, settings.url)
+
+
+def _md5(body: bytes | IO[bytes]) -> str:
+    if isinstance(body, bytes):
+        return b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+    body.seek(0)
+    digest = hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False))  # type: ignore[call-overload]
+    body.seek(0)
+    return b64encode(digest.digest()).decode()
+
+
+def _add_md5(params: dict[str, Any], **_: object) -> None:
+    """Older servers refuse a DeleteObjects that has only the newer checksum."""
+    params["headers"]["Content-MD5"] = _md5(params["body"])
+
+
+def _pause_if_throttled(response: Any, attempts: int, **_: object) -> float | None:
+    is_throttled = response and response[0].status_code == 429
+    return THROTTLED_SECONDS if is_throttled and attempts < ATTEMPTS else None
 
 
 class S3Store:
@@ -100,14 +141,12 @@ class S3Store:
             limit = limit and limit - len(found)
 
     async def put(self, key: str, body: bytes | IO[bytes]) -> None:
-        if not isinstance(body, bytes):
-            body.seek(0)
-        await self._put(key, Body=body)
+        await self._put(key, body)
 
     async def swap(self, key: str, body: bytes, *, expected: str | None) -> str:
         condition = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
         try:
-            return await self._put(key, Body=body, **condition)
+            return await self._put(key, body, **condition)
         except (Conflict, NotFound):
             # botocore sends a PUT again when its reply is lost, and that one meets the first.
             with suppress(NotFound):
@@ -131,16 +170,24 @@ class S3Store:
 
     async def _get(self, key: str, **options: str) -> Versioned:
         with self._translating(key):
-            reply = await self._client.get_object(
-                Bucket=self._bucket, Key=self._prefix + key, **options
-            )
-            async with reply["Body"] as stream:
-                return Versioned(await stream.read(), reply["ETag"])
+            # botocore tries a request again, but not the reading of its body.
+            for attempts_left in reversed(range(ATTEMPTS)):
+                reply = await self._client.get_object(
+                    Bucket=self._bucket, Key=self._prefix + key, **options
+                )
+                with suppress(*CUT_SHORT if attempts_left else ()):
+                    async with reply["Body"] as stream:
+                        body = await stream.read()
+                    break
+        return Versioned(body, reply["ETag"])
 
-    async def _put(self, key: str, **options: object) -> str:
+    async def _put(self, key: str, body: bytes | IO[bytes], **options: object) -> str:
+        """A bucket with Object Lock takes no write without a checksum."""
+        is_small = isinstance(body, bytes) and len(body) < LARGE_BYTES
+        md5 = _md5(body) if is_small else await asyncio.to_thread(_md5, body)
         with self._translating(key):
             reply = await self._client.put_object(
-                Bucket=self._bucket, Key=self._prefix + key, **options
+                Bucket=self._bucket, Key=self._prefix + key, Body=body, ContentMD5=md5, **options
             )
         return str(reply["ETag"])
 

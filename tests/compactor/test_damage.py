@@ -87,8 +87,8 @@ async def key_of(world, kind):
         await world.store.put(key, encode_segment([event_at(world.clock(), "late")]))
     named = {
         "window": state.windows[0].files[0].key,
-        "merged day": state.merged_days[-1].files[0].key,
-        "old merged day": state.merged_days[0].files[0].key,
+        "merged day": state.parts[-1].files[0].key,
+        "old merged day": state.parts[0].files[0].key,
         "manifest": state.snapshot.windows_manifest,
     }
     pattern = re.compile(f"(shop/)?{OBJECTS[kind][0]}")

@@ -42,7 +42,7 @@ async def test_costly_events_in_a_row_are_compacted_merged_and_rebuilt_within_th
     await local.send(*(costly.payload(name, event_id=str(at)) for at, name in enumerate(names)))
     for command in (["compact"], ["rebuild", "shop", "--since", "2020-01-01"]):
         assert (await local.measured(*command)).peak_mib < CAP_MIB, command
-    assert [each.events for each in (await local.log.latest()).merged_days] == [len(names)]
+    assert [each.events for each in (await local.log.latest()).parts] == [len(names)]
 
 
 async def test_a_dense_event_adds_no_column_and_fills_those_that_come_later(world):

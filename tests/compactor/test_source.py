@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hooklake.compactor import duplicates, rows
+from hooklake.compactor import duplicates, raw_rows
 from hooklake.compactor.cleanup import clean_up
 from hooklake.compactor.duplicates import SeenIds
 from hooklake.compactor.lease import Busy, Lease
@@ -145,7 +145,7 @@ async def test_closing_the_open_window_waits_rather_than_run_ahead_of_the_clock(
 async def test_a_large_window_is_streamed_into_several_files_and_its_ids_read_alone(
     world, monkeypatch
 ):
-    monkeypatch.setattr(rows, "CHUNK_BYTES", 2**18)
+    monkeypatch.setattr(raw_rows, "CHUNK_BYTES", 2**18)
     monkeypatch.setattr(writer, "ROW_GROUP_BYTES", 2**19)
     monkeypatch.setattr(writer, "FILE_BYTES", 2**20)
     world.configure(shop={"typed": False})
@@ -215,7 +215,7 @@ async def test_segments_stay_for_their_retention_and_orphans_go(world):
     assert len(await keys_in(world.store, layout.blobs)) == 2
 
     state = await world.merge()
-    under_way = layout.new_merged_day(window, state.next_id) + "0.parquet"
+    under_way = layout.new_part(window, state.next_id) + "0.parquet"
     await world.store.put(under_way, b"")
     await world.compactor().run(now=True)
     await world.compactor().clean_up_now()

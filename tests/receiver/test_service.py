@@ -102,7 +102,7 @@ async def test_a_window_sealed_during_the_write_takes_no_acknowledged_event(loca
 
 async def test_requests_share_segments_and_a_full_batch_does_not_wait(local, store, monkeypatch):
     monkeypatch.setattr(batcher, "BURST_SEGMENTS", 1)
-    monkeypatch.setattr(batcher, "FULL_REQUESTS", 50)
+    monkeypatch.setattr(batcher, "FLOOD_REQUESTS", 50)
     local.configure(shop={"flush_interval": "10s"})
     await local.send({"id": "first"})
     async with asyncio.timeout(5):

@@ -117,7 +117,7 @@ class Operator:
         """Commit what a faulty step might: fewer files, or a lower watermark."""
         state = await self.log.latest()
         bugs = [
-            {"windows": (), "merged_days": ()},
+            {"windows": (), "parts": ()},
             {"raw_from": state.snapshot.raw_from - 30 * MINUTE},
         ]
         with suppress(HooklakeError):
@@ -126,7 +126,7 @@ class Operator:
     async def damage_metadata(self):
         snapshot, layout = (await self.log.latest()).snapshot, self.log.layout
         keys = [layout.snapshot(snapshot.id), layout.schema(snapshot.schema_id)]
-        keys += filter(None, [snapshot.windows_manifest, snapshot.merged_manifest])
+        keys += filter(None, [snapshot.windows_manifest, snapshot.parts_manifest])
         keys = [key for key in keys if copy_of(key) in self.objects]
         self._damage(self.random.choice([*keys, layout.lease, layout.delete_timer]))
         await self.repair()
@@ -176,7 +176,7 @@ class Operator:
         for file in state.files[-1:]:
             self.objects[file.key.replace(".parquet", " copy.parquet")] = self.objects[file.key]
         # This one has a key that Hooklake might have written, in a history that is gone.
-        self.objects[f"{layout.new_merged_day(now() - 9 * DAY, 1)}0.parquet"] = UNEXPLAINED
+        self.objects[f"{layout.new_part(now() - 9 * DAY, 1)}0.parquet"] = UNEXPLAINED
         self.run.must_keep = 1 not in await self.log.snapshot_ids()
         self.run.check("adding foreign files")
         await asyncio.sleep(15 * 60)

@@ -8,6 +8,7 @@ import asyncio
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -62,6 +63,17 @@ def install(spec):
             with ThreadPoolExecutor() as thread:  # the caller's may be running a loop
                 thread.submit(asyncio.run, solve_and_install()).result()
             (prefix / "installed").touch()
+    return prefix
+
+
+def virtual_environment(name, *requirements):
+    """Return the prefix of a Python environment with these packages, making it on first use."""
+    prefix, uv = CACHE / name, Path(sys.executable).with_name("uv")
+    if not (prefix / "installed").exists():
+        subprocess.run([uv, "venv", "--quiet", "--clear", "-p", sys.executable, prefix], check=True)
+        install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "-p", prefix]
+        subprocess.run([*install, *requirements], check=True)
+        (prefix / "installed").touch()
     return prefix
 
 
@@ -153,10 +165,17 @@ def seaweedfs(
     return process
 
 
-def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="tests"):
+def catalog_with(changes):
+    """The project's catalog file with some settings changed. None removes one."""
+    settings = dict(re.findall(r"^([\w.-]+)=(.*)", CATALOG_FILE.read_text(), re.MULTILINE))
+    return "".join(f"{name}={value}\n" for name, value in (settings | changes).items() if value)
+
+
+def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="tests", catalogs=()):
     """A Trino node with the project's catalog file: a coordinator, or a worker of the one given.
 
-    The JVM is far from UTC, so that a time which depends on its zone comes out wrong.
+    `catalogs` has the text of other catalog files, by name. The JVM is far from UTC, so that a
+    time which depends on its zone comes out wrong.
     """
     prefix = install(f"trino-server=={TRINO_VERSION}")
     home = prefix / "opt/trino-server"
@@ -166,12 +185,9 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
     (etc / "catalog").mkdir(parents=True)
     (directory / "plugin").mkdir()
     (directory / "plugin/hive").symlink_to(home / "plugin/hive")
-    (etc / "catalog/hive.properties").symlink_to(CATALOG_FILE)
-    for name, setting in FLAWED_CATALOGS.items():
-        lines = [
-            line for line in CATALOG_FILE.read_text().splitlines() if not line.startswith(setting)
-        ]
-        (etc / f"catalog/{name}.properties").write_text("\n".join(lines))
+    flawed = {name: catalog_with({setting: None}) for name, setting in FLAWED_CATALOGS.items()}
+    for name, text in {"hive": catalog_with({}), **flawed, **dict(catalogs)}.items():
+        (etc / f"catalog/{name}.properties").write_text(text)
     idle_transactions = [
         f"transaction.idle-timeout={TRANSACTION_IDLE_SECONDS}s",
         "transaction.idle-check-interval=1s",

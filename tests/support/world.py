@@ -65,7 +65,8 @@ class Ran(NamedTuple):
 class World:
     """Has the source `shop`, until `configure` says otherwise."""
 
-    def __init__(self, directory, **sections):
+    def __init__(self, directory, *, program=HOOKLAKE, **sections):
+        self.program = program
         self.directory, self.clock, self.exits = directory, Clock(), AsyncExitStack()
         self.path = directory / "hooklake.toml"
         self.document = {"sources": {"shop": SHOP}, "receiver": {}, "compactor": {}, **sections}
@@ -136,7 +137,7 @@ class World:
         path = self.directory / f"{command}-{section.admin_listen.port}.toml"
         path.write_text(self.path.read_text())
         process = Process(
-            [*HOOKLAKE, command, "--config", path],
+            [*self.program, command, "--config", path],
             log=path.with_suffix(".log"),
             ready=answers(f"{section.admin_listen.url}/readyz"),
             **options,
@@ -206,11 +207,11 @@ class World:
 
     async def measured(self, *arguments):
         """Run a command, and return what it took."""
-        return await asyncio.to_thread(measure, [*HOOKLAKE, *arguments], self.directory)
+        return await asyncio.to_thread(measure, [*self.program, *arguments], self.directory)
 
     async def start_cli(self, *arguments):
         return await asyncio.create_subprocess_exec(
-            *HOOKLAKE,
+            *self.program,
             *map(str, arguments),
             cwd=self.directory,
             stdin=asyncio.subprocess.PIPE,

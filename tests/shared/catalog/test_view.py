@@ -44,7 +44,7 @@ async def test_an_event_is_the_same_row_raw_compacted_and_merged(world):
         state = await step()
         assert await world.query(select) == [raw]
         assert await world.query(progress) == [{"compacted": True, "commit_id": 2}]
-    assert (len(state.windows), len(state.merged_days)) == (0, 1)
+    assert (len(state.windows), len(state.parts)) == (0, 1)
     assert list((await world.query("SELECT * FROM webhook_shop"))[0]) == VIEW_COLUMNS
 
 

@@ -46,7 +46,9 @@ services:
   seaweedfs:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: [server, -s3, -dir=/data, -ip=seaweedfs, -ip.bind=0.0.0.0, -master.telemetry=false]
+    # By default the number of volumes follows from the free space, and a small disk gets too few.
+    command: [server, -s3, -dir=/data, -ip=seaweedfs, -ip.bind=0.0.0.0, -master.telemetry=false,
+              -volume.max=4000, -master.volumeSizeLimitMB=1024]
     environment: *bucket-keys
     volumes: ["bucket:/data"]
     healthcheck:

@@ -9,6 +9,8 @@ from hooklake.shared.format.window import DAY, MINUTE
 
 WINDOWS_PER_PART = 12
 PARTS_PER_PART = 6
+# Parts are merged only if the first of them grows this many times, so few merges touch a row.
+GROWTH = 4
 # Compaction waits for a merge, so these bound how long a merge takes.
 PART_BYTES = 256 * 2**20
 FINISHED_PART_BYTES = 2 * 2**30
@@ -50,9 +52,8 @@ def _runs(file_sets: Sequence[FileSet], limit_bytes: int) -> Iterator[list[FileS
 
 
 def _parts_of_like_size(parts: Sequence[FileSet]) -> Sequence[FileSet]:
-    """The last parts, if that makes the first four times as large. So few merges touch a row."""
     for start in range(len(parts) - PARTS_PER_PART + 1):
         run = parts[start:]
-        if 4 * run[0].rows <= sum(each.rows for each in run) and size_of(run) <= PART_BYTES:
+        if GROWTH * run[0].rows <= sum(each.rows for each in run) and size_of(run) <= PART_BYTES:
             return run
     return ()

@@ -9,8 +9,8 @@ from itertools import filterfalse, groupby
 import pyarrow as pa
 import structlog
 
+from hooklake.compactor import merges
 from hooklake.compactor.duplicates import SeenIds
-from hooklake.compactor.merges import WINDOWS_PER_PART
 from hooklake.compactor.parquet.file_sets import extremes
 from hooklake.compactor.raw_rows import raw_rows
 from hooklake.compactor.rows import with_columns, without_erased
@@ -102,7 +102,7 @@ class WindowCompactor:
             transaction.damage += [Damage(key, day_of(of_day[0])) for key in sorted(unreadable)]
 
         # A backlog goes straight into parts, unless a damaged window must stay before it.
-        is_backlog = len(windows) >= WINDOWS_PER_PART and not state.snapshot.damage
+        is_backlog = len(windows) >= merges.WINDOWS_PER_PART and not state.snapshot.damage
         if is_backlog:
             with suppress(Damaged):
                 await transaction.merge_windows(before=until)

@@ -1,6 +1,7 @@
 import json
 import os
 import secrets
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,8 @@ from hooklake.shared.config import Connection, StoreSettings
 from hooklake.shared.logs import configure_logs
 from hooklake.shared.store import open_store
 from tests.support import servers
+from tests.support.catalogs import METASTORES
+from tests.support.proxy import Proxy
 from tests.support.world import World
 
 os.environ.update(servers.AWS_ENVIRONMENT)
@@ -22,6 +25,7 @@ RUNNING = json.loads(os.environ.get("HOOKLAKE_TEST_SERVERS", "{}"))
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the soak tests at full length")
+    parser.addoption("--metastore", choices=METASTORES, help="in place of the file metastore")
 
 
 @pytest.fixture
@@ -46,9 +50,14 @@ def s3_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trino_server(tmp_path_factory, s3_server):
-    with servers.trino(tmp_path_factory.mktemp("trino"), s3_server.url) as server:
-        yield server
+def trino_server(request, tmp_path_factory, s3_server):
+    with ExitStack() as stack:
+        catalogs = {}
+        if kind := request.config.getoption("--metastore"):
+            metastore = stack.enter_context(METASTORES[kind](tmp_path_factory.mktemp(kind)))
+            catalogs["hive"] = metastore.catalog
+        directory = tmp_path_factory.mktemp("trino")
+        yield stack.enter_context(servers.trino(directory, s3_server.url, catalogs=catalogs))
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +74,19 @@ def trino_url(request):
 def s3_section(s3_url):
     """A `[store]` with a prefix of its own."""
     return {"url": f"s3://{servers.BUCKET}/{secrets.token_hex(6)}", "endpoint": s3_url}
+
+
+@pytest.fixture
+def proxy(s3_url):
+    with Proxy(s3_url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def proxied(tmp_path, s3_section, proxy):
+    """Hooklake on DuckDB, and on SeaweedFS behind `proxy`."""
+    async with World(tmp_path, store=s3_section | {"endpoint": proxy.url}) as world:
+        yield world
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from hooklake.output import OutputFormat, note, printable, write_csv, write_rows
@@ -36,7 +36,7 @@ async def tail(lake: Lake, name: str, format: OutputFormat) -> None:
         sys.stdout.flush()
 
 
-async def follow(log: SourceLog) -> AsyncIterator[Event]:
+async def follow(log: SourceLog) -> AsyncGenerator[Event]:
     """Events stored from now on, without the retries of those that it has given."""
     ids: dict[str, None] = {}
     async with aclosing(_Watcher(log).new_segments()) as polls:

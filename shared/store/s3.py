@@ -17,9 +17,9 @@ from aiobotocore.session import get_session
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
-    HTTPClientError,
     IncompleteReadError,
     NoCredentialsError,
+    ResponseStreamingError,
 )
 from botocore.handlers import add_expect_header
 
@@ -34,7 +34,7 @@ THROTTLED_SECONDS = 1
 LARGE_BYTES = 2**20
 CLOCK_MAX_AGE_SECONDS = 600
 
-CUT_SHORT = aiohttp.ClientError, HTTPClientError, IncompleteReadError, TimeoutError
+CUT_SHORT = aiohttp.ClientError, IncompleteReadError, ResponseStreamingError
 
 CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the process a role"
 REMEDIES = {
@@ -67,7 +67,6 @@ async def open_s3(settings: StoreSettings) -> AsyncIterator["S3Store"]:
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     session.unregister("before-call.s3", add_expect_header)
     session.register("before-call.s3.DeleteObjects", _add_md5)
-    session.register("needs-retry.s3", _pause_if_throttled)
     async with session.create_client("s3", endpoint_url=settings.endpoint, config=config) as client:
         yield S3Store(client, settings.url)
 
@@ -77,18 +76,12 @@ def _md5(body: bytes | IO[bytes]) -> str:
         return b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
     body.seek(0)
     digest = hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False))  # type: ignore[call-overload]
-    body.seek(0)
     return b64encode(digest.digest()).decode()
 
 
 def _add_md5(params: dict[str, Any], **_: object) -> None:
     """Older servers refuse a DeleteObjects that has only the newer checksum."""
     params["headers"]["Content-MD5"] = _md5(params["body"])
-
-
-def _pause_if_throttled(response: Any, attempts: int, **_: object) -> float | None:
-    is_throttled = response and response[0].status_code == 429
-    return THROTTLED_SECONDS if is_throttled and attempts < ATTEMPTS else None
 
 
 class S3Store:
@@ -103,10 +96,7 @@ class S3Store:
 
     async def now(self) -> datetime:
         if not self._clock or time.monotonic() - self._clock[1] > CLOCK_MAX_AGE_SECONDS:
-            with self._translating(""):
-                reply = await self._client.list_objects_v2(
-                    Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1
-                )
+            reply = await self._call("list_objects_v2", "", Prefix=self._prefix, MaxKeys=1)
             date = parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"])
             self._clock = date, time.monotonic()
         date, read_at = self._clock
@@ -125,13 +115,8 @@ class S3Store:
     ) -> AsyncGenerator[Entry]:
         position = {"StartAfter": self._prefix + after} if after else {}
         while limit is None or limit > 0:
-            with self._translating(prefix):
-                page = await self._client.list_objects_v2(
-                    Bucket=self._bucket,
-                    Prefix=self._prefix + prefix,
-                    MaxKeys=min(limit or PAGE, PAGE),
-                    **position,
-                )
+            wanted = {"Prefix": self._prefix + prefix, "MaxKeys": min(limit or PAGE, PAGE)}
+            page = await self._call("list_objects_v2", prefix, **wanted, **position)
             found = [item for item in page.get("Contents", ()) if not item["Key"].endswith("/")]
             for item in found:
                 yield Entry(item["Key"].removeprefix(self._prefix), item["Size"])
@@ -157,39 +142,47 @@ class S3Store:
     async def delete(self, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), PAGE):
             objects = [{"Key": self._prefix + key} for key in keys[start : start + PAGE]]
-            with self._translating(keys[start]):
-                reply = await self._client.delete_objects(
-                    Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True}
-                )
+            wanted = {"Objects": objects, "Quiet": True}
+            reply = await self._call("delete_objects", keys[start], Delete=wanted)
             if errors := reply.get("Errors"):
                 raise StoreUnavailable(f"cannot delete {errors[0]['Key']}: {errors[0]['Code']}")
 
     async def keeps_versions(self) -> bool:
-        with self._translating(""):
-            return "Status" in await self._client.get_bucket_versioning(Bucket=self._bucket)
+        return "Status" in await self._call("get_bucket_versioning", "")
 
     async def _get(self, key: str, **options: str) -> Versioned:
-        with self._translating(key):
-            # botocore tries a request again, but not the reading of its body.
-            for attempts_left in reversed(range(ATTEMPTS)):
-                reply = await self._client.get_object(
-                    Bucket=self._bucket, Key=self._prefix + key, **options
-                )
-                with suppress(*CUT_SHORT if attempts_left else ()):
-                    async with reply["Body"] as stream:
-                        body = await stream.read()
-                    break
-        return Versioned(body, reply["ETag"])
+        reply = await self._call("get_object", key, Key=self._prefix + key, **options)
+        return Versioned(reply["Body"], reply["ETag"])
 
     async def _put(self, key: str, body: bytes | IO[bytes], **options: object) -> str:
         """A bucket with Object Lock takes no write without a checksum."""
         is_small = isinstance(body, bytes) and len(body) < LARGE_BYTES
         md5 = _md5(body) if is_small else await asyncio.to_thread(_md5, body)
+        options |= {"Key": self._prefix + key, "Body": body, "ContentMD5": md5}
+        return str((await self._call("put_object", key, **options))["ETag"])
+
+    async def _call(self, operation: str, key: str, **options: Any) -> Any:
+        """botocore repeats a request that fails, but not one that is throttled or cut short."""
         with self._translating(key):
-            reply = await self._client.put_object(
-                Bucket=self._bucket, Key=self._prefix + key, Body=body, ContentMD5=md5, **options
-            )
-        return str(reply["ETag"])
+            for _ in range(ATTEMPTS - 1):
+                try:
+                    return await self._attempt(operation, options)
+                except CUT_SHORT:
+                    continue
+                except ClientError as error:
+                    if error.response["ResponseMetadata"].get("HTTPStatusCode") != 429:
+                        raise
+                    await asyncio.sleep(THROTTLED_SECONDS)
+            return await self._attempt(operation, options)
+
+    async def _attempt(self, operation: str, options: dict[str, Any]) -> Any:
+        if not isinstance(body := options.get("Body", b""), bytes):
+            body.seek(0)
+        reply = await getattr(self._client, operation)(Bucket=self._bucket, **options)
+        if "Body" in reply:
+            async with reply["Body"] as stream:
+                reply["Body"] = await stream.read()
+        return reply
 
     @contextmanager
     def _translating(self, key: str) -> Iterator[None]:

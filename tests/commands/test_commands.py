@@ -46,7 +46,14 @@ async def test_init_writes_a_config_that_works_and_never_overwrites(local, monke
 async def test_check_passes_on_real_servers_and_leaves_nothing_behind(lakehouse):
     await lakehouse.cli("check")
     assert await lakehouse.query("SHOW TABLES") == await keys_in(lakehouse.store) == []
-    assert "hive.timestamp-precision" in (await lakehouse.cli("check", "--catalog")).out
+
+
+async def test_the_printed_catalog_has_keys_only_for_a_user_who_has_them(lakehouse, monkeypatch):
+    with_keys = (await lakehouse.cli("check", "--catalog")).out.splitlines()
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with_role = (await lakehouse.cli("check", "--catalog")).out.splitlines()
+    assert "hive.timestamp-precision=MICROSECONDS" in with_role
+    assert with_role == [line for line in with_keys if "s3.aws-" not in line] != with_keys
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
-from tests.support.world import SECRET
+from hooklake.shared.format.appender import Appender
+from tests.support.usage import measure
+from tests.support.world import HOOKLAKE, SECRET, SHOP, event_at
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +49,21 @@ async def test_a_kept_header_with_a_line_feed_is_sent_as_it_came(replay):
     assert await replay("cloudevents", {}, {"Authorization": f"Bearer {SECRET}"} | headers) == [
         "s|1"
     ]
+
+
+@pytest.mark.long
+async def test_memory_does_not_grow_with_the_events(local):
+    """Of 500 MB and then 2 GB. The target refuses the first, when all have been sorted."""
+    peaks, text = [], "x" * 20_000
+    await local.start_receiver()
+    local.configure(shop={"typed": False}, sources={"copy": SHOP | {"max_body": "1KiB"}})
+    for batches in (range(25), range(25, 100)):
+        for batch in batches:
+            ids = (f"{batch}-{number}" for number in range(1000))
+            events = [event_at(local.clock(), id, payload=f'"{id}{text}"') for id in ids]
+            await Appender(local.log, local.clock).append(events)
+        await local.compact()
+        command = [*HOOKLAKE, "replay", "shop", "--to", f"{local.url}/hooks/copy"]
+        stopped = ["sh", "-c", '"$@" 2>&1 | grep -q "stopped at event 0-0:"', "-", *command]
+        peaks.append((await asyncio.to_thread(measure, stopped, local.directory)).peak_mib)
+    assert peaks[1] < peaks[0] + 200

@@ -50,7 +50,7 @@ def test_compose_pins_the_tested_versions_and_publishes_only_the_webhook_port(co
 @pytest.mark.servers
 def test_the_compose_commands_and_files_work_when_run_natively(compose, tmp_path):
     """Only host names, ports and volumes are changed, to loopback and a temporary directory."""
-    s3 = servers.seaweedfs(tmp_path / "s3", compose["seaweedfs"]["command"], with_bucket=False)
+    s3 = servers.seaweedfs(tmp_path / "s3", with_bucket=False)
     with s3, servers.trino(tmp_path / "trino", s3.url) as trino:
         local = {
             "http://seaweedfs:8333": s3.url,

@@ -4,16 +4,21 @@ import asyncio
 import gzip
 import json
 import logging
+import math
+import random
 from contextlib import AsyncExitStack
 
 import pytest
 
 from hooklake.receiver import batcher, connections, writer
+from hooklake.receiver.stats import Outcome
+from hooklake.shared.config import Source
 from hooklake.shared.errors import ConfigError
+from tests.simulation.fakes import in_virtual_time, now, seconds
 from tests.support.servers import free_ports
 from tests.support.sockets import head, socket_to, status_from
 from tests.support.stores import Switchable, keys_in
-from tests.support.world import SECRET, SHOP, eventually
+from tests.support.world import SECRET, SHOP, event_at, eventually
 
 
 @pytest.fixture
@@ -109,6 +114,34 @@ async def test_requests_share_segments_and_a_full_batch_does_not_wait(local, sto
         await asyncio.gather(*(local.send({"id": number}) for number in range(50)))
     assert store.requests["put"] == 2
     assert len(await local.ids()) == 51
+
+
+@pytest.mark.parametrize(
+    ("rate", "connections", "segments"),
+    [(1, 99, 60), (20, 99, 154), (1000, 9999, 154), (math.inf, 1, 154), (math.inf, 32, 380)],
+)
+def test_a_minute_has_few_segments_unless_a_pool_of_connections_waits(rate, connections, segments):
+    batches, rng = [], random.Random(1)
+
+    async def write(batch):
+        batches.append(batch)
+        await asyncio.sleep(0.05)
+        return Outcome.STORED
+
+    async def minute():
+        interval = Source(name="shop", auth={"type": "none"}).flush_interval
+        batching, free = (
+            batcher.Batcher(write, batcher.Buffer(2**30), interval),
+            asyncio.Semaphore(connections),
+        )
+        while seconds() < 60:
+            await free.acquire()
+            batching.add([event_at(now(), "a")]).add_done_callback(lambda _: free.release())
+            await asyncio.sleep(rng.expovariate(rate))
+        await batching.drain()
+
+    in_virtual_time(minute())
+    assert len(batches) == pytest.approx(segments, rel=0.2)
 
 
 async def test_a_body_over_the_limit_is_refused_unread(local, store):
@@ -264,7 +297,7 @@ async def test_events_are_acknowledged_while_trino_is_down_and_seen_when_it_retu
         connections={"default": trino | {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}}
     )
     await world.send({"id": "a"})
-    assert stats(world).unregistered_windows == 3
+    assert stats(world).unregistered_windows == 2
 
     world.receiver = None  # it stays cut off, so it is for the compactor to register the window
     world.configure(connections={"default": trino})

@@ -67,7 +67,7 @@ class Reader:
             for values, location in sorted(partitions.items())
             for key in metastore.keys_in(location)
             if key.rpartition("/")[2][0] not in "._"
-            # The view names the merged days and the erasure list, so Trino opens no others.
+            # The view names the parts and the erasure list, so Trino opens no others.
             if name in (NAMES.raw, NAMES.compacted) or (values[-1] if values else key) in text
         )
 

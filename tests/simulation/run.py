@@ -13,6 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
+from hooklake.compactor import merges, source, windows
 from hooklake.compactor.source import SourceCompactor
 from hooklake.compactor.verify import verify
 from hooklake.receiver.batcher import Buffer
@@ -281,7 +282,15 @@ def simulate(seed, directory, **changes):
     run = Run(seed, directory, **changes)
     names = random.Random(seed)
     random.seed(seed)
-    with mock.patch("secrets.token_hex", lambda size: names.randbytes(size).hex()):
+    # A run has few events, so most runs close windows early and merge them at lower counts.
+    with (
+        mock.patch("secrets.token_hex", lambda size: names.randbytes(size).hex()),
+        mock.patch.multiple(
+            merges, WINDOWS_PER_PART=names.choice([2, 3, 12]), PARTS_PER_PART=2, GROWTH=2
+        ),
+        mock.patch.object(windows, "BUSY_SEGMENTS", names.choice([1, 2, 60])),
+        mock.patch.object(source, "LARGE_MERGE_BYTES", names.choice([0, 2**20])),
+    ):
         try:
             run.state = in_virtual_time(run.play())
         except HooklakeError as error:

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import rattler
 import requests
+import yaml
 
 from hooklake.commands.demo import free_ports
 from hooklake.shared.catalog.client import Trino
@@ -135,10 +136,9 @@ def answers(url):
     return lambda: requests.get(url, timeout=5).ok
 
 
-def seaweedfs(
-    directory, arguments=("server", "-s3", "-master.telemetry=false"), *, with_bucket=True
-):
-    """An S3 server with the bucket `BUCKET`, at the returned process's `url`."""
+def seaweedfs(directory, *, with_bucket=True):
+    """Compose's S3 server, with the bucket `BUCKET`, at the returned process's `url`."""
+    compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
     weed = install(f"seaweedfs=={SEAWEEDFS_VERSION}") / "bin/weed"
     names = [
         f"{part}.port{grpc}"
@@ -156,8 +156,14 @@ def seaweedfs(
             not with_bucket or requests.put(path, b"ready", timeout=30).ok
         )
 
-    command = [weed, *arguments, f"-dir={directory}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
-    command += ["-s3.port.iceberg=0", "-volume.max=100", "-master.volumeSizeLimitMB=1024"]
+    command = [
+        weed,
+        *compose["services"]["seaweedfs"]["command"],
+        f"-dir={directory}",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+    ]
+    command += ["-s3.port.iceberg=0"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     process = Process(command, log=directory / "weed.log", ready=ready, cwd=directory)
     process.url = url

@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from hooklake.commands.erase import erase
 from hooklake.shared.catalog.client import target_for
 from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.catalog.relations import View
@@ -15,6 +16,7 @@ from hooklake.shared.names import RelationNames
 from tests.support import servers
 from tests.support.audit import Audit
 from tests.support.stores import keys_in
+from tests.support.traces import holders_of
 from tests.support.world import World, eventually
 
 BY_PARTITIONS = """
@@ -42,7 +44,7 @@ async def swap_under_readers(world, audit, *, until):
             tasks.create_task(audit.keep_reading())
         swapped = 0
         while not until(swapped):
-            swapped = len((await world.compact()).windows)
+            swapped = (await world.compact()).snapshot.id - 1
         audit.stopped = True
         sender.cancel()
     return swapped
@@ -99,13 +101,59 @@ async def test_a_filter_on_compacted_windows_opens_no_segment(lakehouse):
         "dt = '2026-03-01'": ["merged"],
         "dt < '2026-03-02'": ["merged"],
         "dt BETWEEN '2026-02-01' AND '2026-03-01'": ["merged"],
-        "window_start = TIMESTAMP '2026-03-01 10:00'": ["merged"],
-        "window_start >= DATE '2026-02-01' AND window_start < DATE '2026-03-02'": ["merged"],
-        "window_start < TIMESTAMP '2026-03-02 10:05'": ["compacted", "merged"],
+        "compacted AND window_start < TIMESTAMP '2026-03-02 10:05'": ["compacted", "merged"],
         "compacted": ["compacted", "merged"],
     }.items():
         assert await world.ids(where) == expected, where
     assert await world.ids("dt < '2026-03-02'", "webhook_shop_typed") == ["merged"]
+
+
+async def test_a_query_scans_the_segments_once_and_reads_only_hashes_of_earlier_ids(lakehouse):
+    for step in (lakehouse.merge, lakehouse.compact):
+        await lakehouse.send({"id": "a"})
+        await step()
+    await lakehouse.send({"id": "a"}, {"id": "b"})
+    query = "SELECT payload FROM webhook_shop WHERE NOT compacted"
+    (plan,) = await lakehouse.column(f"EXPLAIN {query}")
+    assert len(re.findall(r"table = \S+webhook_shop_raw\b(?!\$)", plan)) == 1
+    assert (plan.count(":= event_id:"), plan.count(":= id_hash:")) == (1, 2)
+    assert await lakehouse.column(query) == ['{"id": "b"}']
+
+
+async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakehouse, pytestconfig):
+    """Derby holds 32,700 characters of a view. On the other catalogs, the test refuses it."""
+    world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "thrift"
+    world.configure(shop={"segment_retention": "0s"})
+    wide = {f"a_rather_long_name_{number}": number for number in range(150 if is_derby else 3)}
+
+    async def answer(sql, execute):
+        if "VIEW webhook_shop_typed_rows" in sql and "a_rather_long_name" in sql:
+            raise QueryError("Put request failed\n\tat org.datanucleus", "HIVE_METASTORE_ERROR")
+        return await execute(sql)
+
+    await world.start_receiver()
+    if not is_derby:
+        intercept(world, answer)
+    await world.send({"id": "a", "customer": "ann@"} | wide, {"id": "b"} | wide)
+    await world.compact()
+    (refusal,) = world.compactor().refusals
+    assert re.fullmatch(
+        r"the catalog refused webhook_shop_typed_rows.{50,300}typed = false", refusal
+    )
+    assert not world.compactor().published
+    for condition in ("true", "event_id = 'b'", "dt < '2020'"):
+        with pytest.raises(QueryError, match="The catalog refused this view"):
+            await world.ids(condition, "webhook_shop_typed")
+
+    await erase(world.lake, "shop", key="ann@", where=None, dry_run=False, yes=True, now=False)
+    await world.send({"id": "c"})
+    await world.outlast_delete_after()
+    assert await world.ids() == ["b", "c"]
+    assert await holders_of(world.store, "ann@") == []
+
+    world.configure(shop={"typed": False})
+    await world.compactor().run()
+    assert world.compactor().published
 
 
 async def test_a_swap_leaves_the_analysts_views_alone_and_an_idle_pass_writes_nothing(lakehouse):
@@ -190,10 +238,10 @@ async def test_raw_windows_are_registered_ahead_and_unregistered_once_unread(lak
     world.configure(compactor={"delete_after": "1m"})
     registered = 'SELECT minute FROM "webhook_shop_raw$partitions" ORDER BY 1'
     await world.send({"id": "a"})
-    await eventually(lambda: world.column(registered + " OFFSET 2"))
+    await eventually(lambda: world.column(registered + " OFFSET 1"))
 
     await world.compact()
-    assert await world.column(registered) == ["00", "05", "55"]
+    assert await world.column(registered) == ["00", "05"]
     await world.compact()
     assert await world.column(registered) == ["05"]
     assert await world.ids() == ["a"]
@@ -238,7 +286,7 @@ async def test_events_show_in_the_next_window_after_a_wiped_catalog_heals(lakeho
     world = lakehouse
     world.clock.set("2026-03-01T10:00")
     await world.send({"id": "a"})
-    await eventually(lambda: world.column('SELECT * FROM "webhook_shop_raw$partitions" OFFSET 2'))
+    await eventually(lambda: world.column('SELECT * FROM "webhook_shop_raw$partitions" OFFSET 1'))
     await world.query("DROP TABLE webhook_shop_raw")
     await world.compactor().run()
     world.clock.set("2026-03-01T10:05")

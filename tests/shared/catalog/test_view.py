@@ -3,6 +3,9 @@
 import json
 import re
 from datetime import datetime
+from itertools import count
+
+from xxhash import xxh64_intdigest
 
 from hooklake.shared.catalog.view import RowsQuery
 from hooklake.shared.format.columns import VIEW_COLUMNS
@@ -11,6 +14,13 @@ from hooklake.shared.store.directory import DirectoryStore
 from tests.support.servers import ROOT
 
 VALUES = "event_id, event_type, key, received_at, event_time, payload, headers, body, problem"
+XXH64_PRIMES = (
+    0x9E3779B185EBCA87,
+    0xC2B2AE3D27D4EB4F,
+    0x165667B19E3779F9,
+    0x85EBCA77C2B2AE63,
+    0x27D4EB2F165667C5,
+)
 PLACE = "window_start, dt, hour, minute"
 
 
@@ -123,7 +133,39 @@ async def test_an_incremental_read_on_commit_id_misses_nothing(world):
 
 
 async def test_the_design_page_shows_the_views_own_text(local):
-    log = SourceLog(DirectoryStore(ROOT / "tests/formats/v1/store"), local.log.source)
+    log = SourceLog(DirectoryStore(ROOT / "tests/formats/v2/store"), local.log.source)
     (shown,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/design.md").read_text(), re.DOTALL)
     made = RowsQuery(log, await log.latest()).sql.replace(log.store.url(""), "s3://hooks")
     assert re.sub(r"--.*|\s", "", shown) == re.sub(r"\s", "", made)
+
+
+def ids_with_one_xxh64():
+    """XXH64 adds each eight bytes to its state by steps that can be undone."""
+    one, two, _, four, five = XXH64_PRIMES
+
+    def turned(value, bits):
+        return (value << bits | value >> (64 - bits)) % 2**64
+
+    def lane(text):
+        return turned(int.from_bytes(text, "little") * two % 2**64, 31) * one % 2**64
+
+    def state(text):
+        return (turned((five + 16) ^ lane(text), 27) * one + four) % 2**64
+
+    def end_after(start):
+        wanted = state(b"evt_0000") ^ lane(b"evt_0000") ^ state(start)
+        undone = turned(wanted * pow(one, -1, 2**64) % 2**64, 33) * pow(two, -1, 2**64) % 2**64
+        return undone.to_bytes(8, "little")
+
+    others = (start + end_after(start) for start in map(b"%08d".__mod__, count()))
+    return "evt_0000" * 2, next(filter(re.compile(rb"[!-~]+").fullmatch, others)).decode()
+
+
+async def test_ids_that_share_a_hash_are_different_events(world):
+    first, second = ids_with_one_xxh64()
+    assert xxh64_intdigest(first.encode()) == xxh64_intdigest(second.encode())
+    for ids in ([first], [second], [first, second, "Zoë"], ["Zoë", second, first]):
+        await world.send(*({"id": each} for each in ids))
+        raw = await world.ids()
+        await world.compact()
+        assert await world.ids() == raw == sorted({first, *raw, *ids})

@@ -1,0 +1,32 @@
+"""The tests of the views again, on the catalogs that production uses."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import catalogs, servers
+
+VIEW_TESTS = [
+    "tests/shared/catalog",
+    "tests/compactor/typed/test_view.py",
+    "tests/compactor/test_rewrites.py",
+    "tests/formats",
+    "tests/commands/test_commands.py::test_check_passes_on_real_servers_and_leaves_nothing_behind",
+    "tests/commands/test_commands.py::test_verify_and_repair_see_to_the_catalog",
+]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("metastore", catalogs.METASTORES)
+def test_the_views_work_on(metastore):
+    # Nothing can be installed from inside the network namespace.
+    catalogs.install()
+    servers.install(f"trino-server=={servers.TRINO_VERSION}")
+    servers.install(f"seaweedfs=={servers.SEAWEEDFS_VERSION}")
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    tests = [sys.executable, "-m", "pytest", "-q", "-m", "servers", "--metastore", metastore]
+    environment = os.environ | {"HOOKLAKE_TEST_SERVERS": "{}"}
+    subprocess.run([*isolated, *tests, *VIEW_TESTS], cwd=servers.ROOT, env=environment, check=True)

@@ -54,7 +54,12 @@ def thrift(directory):
 def glue(directory):
     (port,) = free_ports(1)
     url = f"http://127.0.0.1:{port}"
-    command = [install()[1] / "bin/python", servers.ROOT / "tests/support/glue_server.py", port]
+    command = [
+        install()[1] / "bin/python",
+        "-I",
+        servers.ROOT / "tests/support/glue_server.py",
+        port,
+    ]
     process = Process(command, log=directory / "glue.log", ready=answers(f"{url}/moto-api/"))
     settings = {
         "region": "us-east-1",

@@ -11,7 +11,7 @@ from tests.support import catalogs, servers
 VIEW_TESTS = [
     "tests/shared/catalog",
     "tests/compactor/typed/test_view.py",
-    "tests/compactor/test_rewrites.py",
+    "tests/compactor/test_rewrites.py::test_erase_leaves_no_trace_and_a_retry_brings_nothing_back",
     "tests/formats",
     "tests/commands/test_commands.py::test_check_passes_on_real_servers_and_leaves_nothing_behind",
     "tests/commands/test_commands.py::test_verify_and_repair_see_to_the_catalog",

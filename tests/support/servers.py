@@ -152,18 +152,14 @@ def seaweedfs(directory, *, with_bucket=True):
     def ready():
         # The filer takes unsigned requests, and a directory under /buckets is a bucket.
         path = f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/ready"
+        # The master has no volume to assign until some twenty seconds after it has started.
+        assign = f"http://127.0.0.1:{ports['master.port']}/dir/assign?collection={BUCKET}"
         return answers(f"{url}/healthz")() and (
-            not with_bucket or requests.put(path, b"ready", timeout=30).ok
+            not with_bucket or (requests.put(path, b"ready", timeout=30).ok and answers(assign)())
         )
 
-    command = [
-        weed,
-        *compose["services"]["seaweedfs"]["command"],
-        f"-dir={directory}",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-    ]
-    command += ["-s3.port.iceberg=0"]
+    command = [weed, *compose["services"]["seaweedfs"]["command"], f"-dir={directory}"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     process = Process(command, log=directory / "weed.log", ready=ready, cwd=directory)
     process.url = url

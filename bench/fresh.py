@@ -9,6 +9,7 @@ from bench.events import last_hour, put_all, segments
 from bench.querying import in_turns
 from bench.rig import RELEASE, timed
 from hooklake.compactor.merges import WINDOWS_PER_PART
+from hooklake.compactor.windows import GRACE
 from hooklake.receiver.batcher import BURST_SEGMENTS
 from hooklake.shared.format.segment import compress
 from hooklake.shared.format.window import DAY, MINUTE, day_of
@@ -55,7 +56,7 @@ def worst_minute(rate, minutes):
 
 async def counted(rig, world, rounds):
     """The median seconds of `count(*)` on the slow store, and its GETs."""
-    await world.query(COUNT)
+    assert await world.column(f"{COUNT} GROUP BY compacted HAVING NOT compacted")
     with rig.slow_store():
         seconds = median([await timed(world.query(COUNT)) for _ in range(rounds)])
         return seconds, rig.proxy.counts()["GET"] / rounds
@@ -70,7 +71,7 @@ async def worst_moment(rig):
         for window in closed:
             await fill(theirs, window, length.seconds * rate, 4)
         await fill(theirs, last, length.seconds * rate, RELEASED_SEGMENTS)
-        rig.proxy.clock = lambda: last + length - timedelta(seconds=30)
+        rig.proxy.clock = lambda: last + GRACE
         await theirs.cli("compact")
         rig.proxy.clock = None
 

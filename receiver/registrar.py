@@ -80,9 +80,8 @@ class Registrar:
                 if failing:
                     await self._publisher.create()
                     self._foreign_tables = None
-                windows = list(self.pending)
-                await asyncio.gather(*map(self._publisher.register_raw_window, windows))
-                for window in windows:
+                for window in list(self.pending):
+                    await self._publisher.register_raw_window(window)
                     self.pending.pop(window).set()
             except HooklakeError as error:
                 if isinstance(error, ForeignTables):

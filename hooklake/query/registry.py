@@ -8,7 +8,6 @@ from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.catalog.relations import ExternalTable
 from hooklake.shared.columns import ColumnType
 from hooklake.shared.format.copies import json_decoder, read_either
-from hooklake.shared.prefetch import overlapped
 from hooklake.shared.sql import identifier, literal, literals
 from hooklake.shared.store import Store
 from hooklake.shared.type_parser import parse_type
@@ -53,12 +52,9 @@ class Registration(msgspec.Struct, frozen=True):
         )
         await metastore.create_schema()
         await metastore.create_table(table)
-
-        async def register(directory: Directory) -> None:
+        for directory in self.directories if self.partitioned_by else ():
             labels = dict(zip(self.partitioned_by, directory.values, strict=True))
             await metastore.register(self.name, labels, _url(store, directory.location))
-
-        await overlapped(register, self.directories if self.partitioned_by else ())
 
     def duckdb_select(self, store: Store) -> str:
         places = [

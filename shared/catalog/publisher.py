@@ -21,7 +21,6 @@ from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import BEGINNING, Window, WindowPartition
 from hooklake.shared.names import RelationNames
-from hooklake.shared.prefetch import overlapped
 
 # Takes the right to write, and returns whether it had to wait for another writer.
 Claim = Callable[[], Awaitable[bool]]
@@ -82,7 +81,8 @@ class TrinoPublisher(Publisher):
     """Every table and view carries a comment that says what it was made from.
 
     Publishing redoes those whose comment differs, so a crash, a stale compactor or a wiped
-    catalog heals on the next pass, and a pass with nothing new writes nothing.
+    catalog heals on the next pass, and a pass with nothing new writes nothing. Partitions change
+    one at a time, because a Hive metastore can deadlock on several of one table.
     """
 
     def __init__(self, log: SourceLog, metastore: Metastore, dialect: Dialect = TRINO) -> None:
@@ -127,8 +127,9 @@ class TrinoPublisher(Publisher):
     async def sync_raw(self, windows: Iterable[Window]) -> None:
         # Trino's own FULL sync is no use here: it drops a window that is registered early.
         registered = await self._metastore.partitions(self._names.raw)
-        missing = (window for window in windows if WindowPartition.of(window) not in registered)
-        await overlapped(self.register_raw_window, missing)
+        for window in windows:
+            if WindowPartition.of(window) not in registered:
+                await self.register_raw_window(window)
 
     async def audit(self, state: State) -> list[str]:
         names, snapshot, metastore = self._names, state.snapshot, self._metastore
@@ -159,22 +160,17 @@ class TrinoPublisher(Publisher):
 
     async def retire(self, state: State) -> None:
         names, snapshot, metastore = self._names, state.snapshot, self._metastore
-        dead = [
-            (table, WindowPartition(*values)._asdict())
-            for table, live_from in [
-                (names.raw, snapshot.raw_from),
-                (names.compacted, snapshot.merged_until),
-            ]
-            for values in sorted(await metastore.partitions(table))
-            if WindowPartition(*values).window < live_from
-        ]
+        for table, live_from in (
+            (names.raw, snapshot.raw_from),
+            (names.compacted, snapshot.merged_until),
+        ):
+            for values in sorted(await metastore.partitions(table)):
+                if (window := WindowPartition(*values).window) < live_from:
+                    await metastore.unregister(table, _values(window))
         live = {part.part_partition for part in state.parts}
-        dead += [
-            (names.merged, {"dt": dt, "part": part})
-            for dt, part in sorted(await metastore.partitions(names.merged) - live)
-            if (commit_of(part) or 0) <= snapshot.id
-        ]
-        await overlapped(lambda partition: metastore.unregister(*partition), dead)
+        for dt, part in sorted(await metastore.partitions(names.merged) - live):
+            if (commit_of(part) or 0) <= snapshot.id:
+                await metastore.unregister(names.merged, {"dt": dt, "part": part})
 
     async def drop(self) -> None:
         names = self._names
@@ -228,23 +224,19 @@ class TrinoPublisher(Publisher):
         elif table.name == names.merged:
             file_sets = {each.part_partition: each for each in state.parts}
         registered = await metastore.partitions(table.name) if file_sets else set()
-
-        async def register(partition: tuple[str, ...]) -> None:
-            file_set = file_sets[partition]
+        for partition, file_set in file_sets.items():
             values = dict(zip(table.partitioned_by, partition, strict=True))
             location = self._location(file_set.directory)
             if partition in registered:
                 # A window's name does not tell its directory. If the views have never shown this
                 # one, the partition may be left from a store that was wiped or rolled back.
                 if table.name == names.merged or file_set.commit_id <= shown < state.snapshot.id:
-                    return
+                    continue
                 file = await metastore.file_in(table.name, values)
                 if file and file.startswith(f"{location}/"):
-                    return
+                    continue
                 await metastore.unregister(table.name, values)
             await metastore.register(table.name, values, location)
-
-        await overlapped(register, file_sets)
 
     async def _without_moved(self, comments: Comments, may_have_moved: bool = False) -> Comments:
         """Drop the tables if they show the source's old place, and return the comments left."""

@@ -124,7 +124,8 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakeho
     """Derby holds 32,700 characters of a view. On the other catalogs, the test refuses it."""
     world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "thrift"
     world.configure(shop={"segment_retention": "0s"})
-    wide = {f"a_rather_long_name_{number}": number for number in range(150 if is_derby else 3)}
+    names = [f"a_rather_long_name_{letter * 120}" for letter in "abcdefghij"]
+    wide = {letter: dict.fromkeys(names, 1) for letter in ("klmnopqrst" if is_derby else "k")}
 
     async def answer(sql, execute):
         if "VIEW webhook_shop_typed_rows" in sql and "a_rather_long_name" in sql:

@@ -36,7 +36,7 @@ def next_merge(state: State, now: datetime) -> Sequence[FileSet]:
     return ()
 
 
-def size_of(file_sets: Sequence[FileSet]) -> int:
+def stored_bytes(file_sets: Sequence[FileSet]) -> int:
     return sum(each.size for each in file_sets)
 
 
@@ -54,6 +54,9 @@ def _runs(file_sets: Sequence[FileSet], limit_bytes: int) -> Iterator[list[FileS
 def _parts_of_like_size(parts: Sequence[FileSet]) -> Sequence[FileSet]:
     for start in range(len(parts) - PARTS_PER_PART + 1):
         run = parts[start:]
-        if GROWTH * run[0].rows <= sum(each.rows for each in run) and size_of(run) <= PART_BYTES:
+        if (
+            GROWTH * run[0].rows <= sum(each.rows for each in run)
+            and stored_bytes(run) <= PART_BYTES
+        ):
             return run
     return ()

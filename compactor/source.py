@@ -13,7 +13,7 @@ import structlog
 from hooklake.compactor.cleanup import clean_up
 from hooklake.compactor.delete_timer import Cleaner
 from hooklake.compactor.lease import Busy, Lease
-from hooklake.compactor.merges import next_merge, size_of
+from hooklake.compactor.merges import next_merge, stored_bytes
 from hooklake.compactor.readmit import late_segments, readmit, stranded_segments
 from hooklake.compactor.rewrites.expire import expire
 from hooklake.compactor.scrub import Scrubber
@@ -228,11 +228,13 @@ class SourceCompactor:
 
     async def _merge_small(self, state: State, claim: Claim) -> State | None:
         due = next_merge(state, await self.log.store.now())
-        return await self._merge(state, claim, due if size_of(due) < LARGE_MERGE_BYTES else ())
+        return await self._merge(state, claim, due if stored_bytes(due) < LARGE_MERGE_BYTES else ())
 
     async def _merge_large(self, state: State, claim: Claim) -> State | None:
         due = next_merge(state, await self.log.store.now())
-        return await self._merge(state, claim, due if size_of(due) >= LARGE_MERGE_BYTES else ())
+        return await self._merge(
+            state, claim, due if stored_bytes(due) >= LARGE_MERGE_BYTES else ()
+        )
 
     async def _merge(self, state: State, claim: Claim, due: Sequence[FileSet]) -> State | None:
         if not due:

@@ -31,8 +31,8 @@ OBJECTS = {
     "late segment": ("raw/_late/", "late"),
     "blob": ("blobs/", "blob"),
     "window": ("data/windows/", None),
-    "merged day": ("data/parts/", None),
-    "old merged day": ("data/parts/", "old"),
+    "part": ("data/parts/", None),
+    "old part": ("data/parts/", "old"),
     "snapshot": ("snapshot/snapshot", None),
     "snapshot's copy": ("snapshot/_", None),
     "manifest": ("manifest/c", None),
@@ -52,7 +52,7 @@ CASES = [
     for how in DAMAGES
     if not (how == "missing" and "segment" in kind)
 ]
-ON_TRINO = [("window", "missing"), ("merged day", "foreign copy"), ("raw segment", "empty")]
+ON_TRINO = [("window", "missing"), ("part", "foreign copy"), ("raw segment", "empty")]
 ON_TRINO += [("raw segment", "foreign JSON"), ("erasures", "foreign JSON"), ("erasures", "empty")]
 ON_TRINO += [("raw segment", "cut short")]
 
@@ -87,8 +87,8 @@ async def key_of(world, kind):
         await world.store.put(key, encode_segment([event_at(world.clock(), "late")]))
     named = {
         "window": state.windows[0].files[0].key,
-        "merged day": state.parts[-1].files[0].key,
-        "old merged day": state.parts[0].files[0].key,
+        "part": state.parts[-1].files[0].key,
+        "old part": state.parts[0].files[0].key,
         "manifest": state.snapshot.windows_manifest,
     }
     pattern = re.compile(f"(shop/)?{OBJECTS[kind][0]}")
@@ -172,7 +172,7 @@ def test_those_are_all_the_kinds_that_hold_anything():
 
 async def test_a_damaged_day_fails_its_queries_and_no_others_until_its_file_is_put_back(world):
     await fill(world)
-    key = await key_of(world, "old merged day")
+    key = await key_of(world, "old part")
     body = (await world.store.get(key)).body
     await world.store.delete([key])
     await world.compactor().run()

@@ -290,7 +290,7 @@ async def test_damaged_parquet_is_not_blamed_on_a_late_segment(local, monkeypatc
 
     monkeypatch.setattr(readmit, "_store_missing", once)
     with pytest.raises(Damaged, match="parquet"):
-        await readmit.readmit(local.log, state, [key])
+        await readmit.readmit(local.log, state, await readmit.late_segments(local.log))
 
 
 async def test_a_race_that_never_ends_is_given_up_on(local):

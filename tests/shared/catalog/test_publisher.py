@@ -124,8 +124,9 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakeho
     """Derby holds 32,700 characters of a view. On the other catalogs, the test refuses it."""
     world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "thrift"
     world.configure(shop={"segment_retention": "0s"})
-    names = [f"a_rather_long_name_{letter * 120}" for letter in "abcdefghij"]
-    wide = {letter: dict.fromkeys(names, 1) for letter in ("klmnopqrst" if is_derby else "k")}
+    letters = "abcdefghijklmn" if is_derby else "a"
+    inner = {f"a_rather_long_name_for_a_field_{letter}": 1 for letter in letters}
+    wide = {f"the_many_details_of_{letter}": inner for letter in letters}
 
     async def answer(sql, execute):
         if "VIEW webhook_shop_typed_rows" in sql and "a_rather_long_name" in sql:

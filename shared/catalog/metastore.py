@@ -96,7 +96,7 @@ class Metastore:
     async def register(self, table: str, values: dict[str, str], location: str) -> None:
         """A partition that is registered already stays as it is."""
         call = self._call("register_partition", table, values, location)
-        await self._with_second_try(call, tolerate=ALREADY_EXISTS)
+        await self._with_second_try(table, call, tolerate=ALREADY_EXISTS)
 
     async def file_in(self, table: str, values: dict[str, str]) -> str | None:
         """The URL of one file that the partition reads, if it reads any."""
@@ -119,7 +119,7 @@ class Metastore:
         verb = "CREATE OR REPLACE" if replace else "CREATE"
         statement = f"{verb} VIEW {view.name} COMMENT {literal(view.comment)} AS\n{view.text}"
         try:
-            await self._with_second_try(statement, confirm=confirm)
+            await self._with_second_try(view.name, statement, confirm=confirm)
         except QueryError as error:
             if error.name == METASTORE_ERROR:
                 raise ViewRefused(_refusal(view, error), error.name) from None
@@ -133,13 +133,15 @@ class Metastore:
             for name in names:
                 await self.trino.execute(f"DROP {kind} IF EXISTS {name}")
 
-    async def _with_second_try(self, statement: str, **options: Any) -> None:
+    async def _with_second_try(self, name: str, statement: str, **options: Any) -> None:
         """A metastore may fail in passing, as the file metastore does when two callers race."""
         try:
             await self.trino.execute(statement, **options)
         except QueryError as error:
             if error.name != METASTORE_ERROR:
                 raise
+            # This raises if the metastore is down, so a second failure is the statement's own.
+            await self.comments([name])
             await self.trino.execute(statement, **options)
 
     def _call(self, procedure: str, table: str, values: dict[str, str], *rest: str) -> str:

@@ -1,5 +1,6 @@
 """Keeps a source's tables and views in step with its snapshots."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from hooklake.shared.names import RelationNames
 
 # Takes the right to write, and returns whether it had to wait for another writer.
 Claim = Callable[[], Awaitable[bool]]
+# A refusal can take a minute, so the next try waits this many times as long as the last took.
+PATIENCE = 30
 
 
 class Published(NamedTuple):
@@ -31,6 +34,13 @@ class Published(NamedTuple):
     """The oldest snapshot that a view showed before."""
     refusals: list[str]
     """A sentence for each view that the catalog would not store."""
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    comment: str | None
+    """That of the view which the catalog was left with."""
+    retry_at: float
 
 
 class Publisher:
@@ -90,6 +100,7 @@ class TrinoPublisher(Publisher):
         self._metastore = metastore
         self._dialect = dialect
         self._names = RelationNames.of(log.source.name)
+        self._refusals: dict[str, _Refusal] = {}
 
     async def create(self) -> None:
         names = self._names
@@ -199,20 +210,33 @@ class TrinoPublisher(Publisher):
                 await metastore.set_comment(table)
         write, refusals = partial(metastore.write_view, replace=replace, confirm=still_latest), []
         for view in views(self._log, state, self._dialect):
-            if view.name in comments and (not replace or comments[view.name] == view.comment):
-                continue
-            try:
-                await write(view)
-            except ViewRefused as refusal:
-                refusals.append(str(refusal))
-                # The old view would keep its files, erased events among them, from being deleted.
-                stand_in = view.failing("The catalog refused this view: run hooklake compact")
-                if view.snapshot_id is not None and comments.get(view.name) != stand_in.comment:
-                    await write(stand_in)
+            if view.name not in comments or (replace and comments[view.name] != view.comment):
+                refusals += await self._write(view, comments.get(view.name), write)
         if replace and not state.snapshot.settings.typed:
             left = [name for name in (names.typed, names.typed_rows) if name in comments]
             await metastore.drop(views=left)
         return refusals
+
+    async def _write(
+        self, view: View, comment: str | None, write: Callable[[View], Awaitable[None]]
+    ) -> list[str]:
+        """Replace the view that has this comment. Return the reason if the catalog refuses."""
+        clock, known = asyncio.get_running_loop().time, self._refusals.pop(view.name, None)
+        if not known or known.comment != comment or clock() >= known.retry_at:
+            started = clock()
+            try:
+                await write(view)
+                return []
+            except ViewRefused as error:
+                known = _Refusal(str(error), comment, clock() + PATIENCE * (clock() - started))
+        if view.snapshot_id is not None:
+            # The old view would keep its files, erased events among them, from being deleted.
+            stand_in = view.failing("The catalog refused this view: run hooklake compact")
+            if comment != stand_in.comment:
+                await write(stand_in)
+            known = known._replace(comment=stand_in.comment)
+        self._refusals[view.name] = known
+        return [known.reason]
 
     async def _register(self, table: ExternalTable, state: State, *, shown: int) -> None:
         names, metastore = self._names, self._metastore

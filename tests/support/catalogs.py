@@ -47,7 +47,12 @@ def thrift(directory):
     command = [java, "-XX:TieredStopAtLevel=1", "-cp", f"{directory}:{jars}/*"]
     command += ["org.apache.hadoop.hive.metastore.HiveMetaStore", "-p", port]
     process = Process(command, log=directory / "metastore.log", ready=listens, cwd=directory)
-    process.catalog = _catalog("thrift", {"hive.metastore.uri": f"thrift://127.0.0.1:{port}"})
+    client = {
+        "hive.metastore.uri": f"thrift://127.0.0.1:{port}",
+        # By default, Trino tries a call that is refused for half a minute.
+        "hive.metastore.thrift.client.max-retry-time": "1s",
+    }
+    process.catalog = _catalog("thrift", client)
     return process
 
 

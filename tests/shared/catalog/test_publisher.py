@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from hooklake.commands.erase import erase
+from hooklake.shared.catalog import publisher
 from hooklake.shared.catalog.client import target_for
 from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.catalog.relations import View
@@ -120,16 +121,20 @@ async def test_a_query_scans_the_segments_once_and_reads_only_hashes_of_earlier_
     assert await lakehouse.column(query) == ['{"id": "b"}']
 
 
-async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakehouse, pytestconfig):
+async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(
+    lakehouse, pytestconfig, monkeypatch
+):
     """Derby holds 32,700 characters of a view. On the other catalogs, the test refuses it."""
     world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "thrift"
     world.configure(shop={"segment_retention": "0s"})
+    refused = []
     letters = "abcdefghijklmn" if is_derby else "a"
     inner = {f"a_rather_long_name_for_a_field_{letter}": 1 for letter in letters}
     wide = {f"the_many_details_of_{letter}": inner for letter in letters}
 
     async def answer(sql, execute):
         if "VIEW webhook_shop_typed_rows" in sql and "a_rather_long_name" in sql:
+            refused.append(sql)
             raise QueryError("Put request failed\n\tat org.datanucleus", "HIVE_METASTORE_ERROR")
         return await execute(sql)
 
@@ -138,7 +143,7 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakeho
         intercept(world, answer)
     await world.send({"id": "a", "customer": "ann@"} | wide, {"id": "b"} | wide)
     await world.compact()
-    (refusal,) = world.compactor().refusals
+    refusal = world.compactor().refusals[0]
     assert re.fullmatch(
         r"the catalog refused webhook_shop_typed_rows.{50,300}typed = false", refusal
     )
@@ -149,8 +154,12 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(lakeho
 
     await erase(world.lake, "shop", key="ann@", where=None, dry_run=False, yes=True, now=False)
     await world.send({"id": "c"})
+    monkeypatch.setattr(publisher, "PATIENCE", 10**6)
+    world.compactors.clear()
+    refused.clear()
     await world.outlast_delete_after()
     assert await world.ids() == ["b", "c"]
+    assert len(refused) == (0 if is_derby else 2)
     assert await holders_of(world.store, "ann@") == []
 
     world.configure(shop={"typed": False})

@@ -24,6 +24,7 @@ def thrift(directory):
         "javax.jdo.option.ConnectionURL": f"jdbc:derby:{directory}/derby;create=true",
         "datanucleus.schema.autoCreateAll": "true",
         "hive.metastore.schema.verification": "false",
+        "hive.hmshandler.retry.interval": "100ms",
         "hive.async.log.enabled": "false",
         "hive.metastore.warehouse.dir": f"file://{directory}/warehouse",
         # The metastore makes a directory for each location. Without S3A, these go to the disk.

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 
 import msgspec
 
@@ -53,7 +54,8 @@ class Sender:
 
     def receive_if_light(self, request: Request, now: float) -> Reply | list[Event] | None:
         """The same, or None as soon as the request turns out to be heavy."""
-        if sum(map(len, request.headers.values()), len(request.body)) > LIGHT_BYTES:
+        sent = chain.from_iterable(request.headers.items())
+        if sum(map(len, sent), len(request.body)) > LIGHT_BYTES:
             return None
         try:
             return self._receive(request, now, self._lightly)

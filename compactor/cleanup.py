@@ -43,12 +43,13 @@ async def clean_up(log: SourceLog, publisher: Publisher, snapshot: Snapshot) -> 
     return kept
 
 
-async def unexplained(log: SourceLog, state: State, files: dict[str, OwnKey]) -> list[str]:
+async def unexplained(
+    log: SourceLog, state: State, history: dict[int, Snapshot], files: dict[str, OwnKey]
+) -> list[str]:
     """Of files that the state does not list, those with no proof that they are dead.
 
-    A file is dead if it was never committed, or if it was replaced.
+    A file is dead if it was never committed, or if it was replaced. `history` ends at `state`.
     """
-    history = await log.history(until=state.snapshot.id)
     by_commit = sorted(state.file_sets, key=lambda each: each.commit_id)
     newest_of_day = {file_set.day: file_set.commit_id for file_set in by_commit}
     # The snapshot with a file's commit id shows whether it was committed, and a file set that
@@ -127,7 +128,8 @@ class _CleanUp:
             for key, (_, file) in listed.items()
             if key not in live and file.id <= state.snapshot.id
         }
-        for key in await unexplained(log, state, dead) if dead else ():
+        history = await log.history(until=state.snapshot.id) if dead else {}
+        for key in await unexplained(log, state, history, dead):
             self._kept.append(f"no snapshot explains {log.store.url(key)}: run `hooklake repair`")
             del dead[key]
         return dead

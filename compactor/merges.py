@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 
-from hooklake.shared.format.snapshot import FileSet, State
+from hooklake.shared.format.snapshot import FileSet, State, stored_bytes
 from hooklake.shared.format.window import DAY, MINUTE
 
 WINDOWS_PER_PART = 12
@@ -34,10 +34,6 @@ def next_merge(state: State, now: datetime) -> Sequence[FileSet]:
         if due or windows:
             return due
     return ()
-
-
-def stored_bytes(file_sets: Sequence[FileSet]) -> int:
-    return sum(each.size for each in file_sets)
 
 
 def _runs(file_sets: Sequence[FileSet], limit_bytes: int) -> Iterator[list[FileSet]]:

@@ -10,16 +10,16 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, suppress
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from hooklake.compactor.rows import CHUNK_BYTES, event_rows, with_columns, with_own_blobs
-from hooklake.shared.errors import Damaged, NotFound
+from hooklake.shared.errors import Damaged
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.segment import decoded_size, line_blocks
+from hooklake.shared.format.segment import decoded_size, fetch_segments, line_blocks
 from hooklake.shared.format.window import Window
 from hooklake.shared.prefetch import each_of, prefetch
 from hooklake.shared.store import Entry
@@ -47,19 +47,14 @@ async def raw_rows(
     `may_vanish` says that a clean-up may be deleting the segments.
     """
 
-    async def fetch(item: tuple[Window, Entry]) -> _Segment | None:
-        window, (key, size) = item
-        with suppress(*[NotFound] * may_vanish):
-            return _Segment(window, key, await log.store.read(key, 0, size))
-        return None
-
     async def decode(chunk: list[_Segment]) -> AsyncIterator[pa.Table]:
         rows = await asyncio.to_thread(_at_once, chunk)
         return in_thread(_in_blocks(chunk, unreadable)) if rows is None else each_of([rows])
 
-    entries = ((window, entry) for window in windows for entry in windows[window])
-    fetched = prefetch(fetch, each_of(entries), size=lambda item: item[1].size)
-    decoded = prefetch(decode, _chunks(each async for each in fetched if each), limit=3)
+    window_of = {key: window for window in windows for key, _ in windows[window]}
+    fetched = fetch_segments(log.store, chain(*windows.values()), may_vanish=may_vanish)
+    segments = (_Segment(window_of[key], key, body) async for key, body in fetched)
+    decoded = prefetch(decode, _chunks(segments), limit=3)
     async with aclosing(fetched), aclosing(decoded):
         async for tables in decoded:
             async for rows in tables:
@@ -84,7 +79,7 @@ def _at_once(chunk: list[_Segment]) -> pa.Table | None:
         with suppress(*PARSE_ERRORS):
             by_window = groupby(chunk, lambda each: each.window)
             tables = [_window_rows(window, list(segments)) for window, segments in by_window]
-            return pa.concat_tables(tables).combine_chunks()
+            return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
     return None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -13,7 +13,7 @@ import structlog
 from hooklake.compactor.cleanup import clean_up
 from hooklake.compactor.delete_timer import Cleaner
 from hooklake.compactor.lease import Busy, Lease
-from hooklake.compactor.merges import next_merge, stored_bytes
+from hooklake.compactor.merges import next_merge
 from hooklake.compactor.readmit import late_segments, readmit, stranded_segments
 from hooklake.compactor.rewrites.expire import expire
 from hooklake.compactor.scrub import Scrubber
@@ -23,6 +23,7 @@ from hooklake.compactor.windows import WindowCompactor, seal_for, seal_open_wind
 from hooklake.shared.catalog.publisher import Claim, Publisher
 from hooklake.shared.config import Source
 from hooklake.shared.errors import (
+    ConfigError,
     Conflict,
     Damaged,
     EngineUnavailable,
@@ -30,7 +31,7 @@ from hooklake.shared.errors import (
     StoreUnavailable,
 )
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.snapshot import FileSet, State
+from hooklake.shared.format.snapshot import State, stored_bytes
 from hooklake.shared.format.window import Window, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Entry
@@ -55,7 +56,7 @@ class SourceCompactor:
         self.state: State | None = None
         self.raw_windows: list[Window] = []
         self.published = False
-        self.refusals: list[str] = []
+        self._refusals: list[str] = []
         self._registered_windows: list[Window] = []
         self._windows = WindowCompactor(log)
         self._scrubber = Scrubber(log)
@@ -74,6 +75,11 @@ class SourceCompactor:
                     await _until_current(partial(self._pass, lease))
                 await seal_open_windows(self.log, await self.log.latest())
             return await _until_current(partial(self._pass, lease))
+
+    def check_views(self) -> None:
+        """Raise if the catalog refused a view on the last pass."""
+        if self._refusals:
+            raise ConfigError(self._refusals[0])
 
     async def is_idle(self) -> bool:
         """Whether nothing has been stored or committed since the last pass."""
@@ -140,13 +146,13 @@ class SourceCompactor:
 
         steps = self._scrub, self._configure, self._compact, self._readmit
         while True:
-            for step in (*steps, self._merge_small, self._expire):
+            for step in (*steps, partial(self._merge, large=False), self._expire):
                 while await take(step):
                     pass
             shown_before, shown = await self._publish(state, claim, failures)
             await self.cleaner.step(state, claim, shown_before=shown_before, shown=shown)
             # A large merge takes a while, so each comes just after a swap and is followed by one.
-            if not await take(self._merge_large):
+            if not await take(partial(self._merge, large=True)):
                 break
         if failures:
             raise failures[0]
@@ -226,18 +232,9 @@ class SourceCompactor:
                 )
         return None
 
-    async def _merge_small(self, state: State, claim: Claim) -> State | None:
+    async def _merge(self, state: State, claim: Claim, *, large: bool) -> State | None:
         due = next_merge(state, await self.log.store.now())
-        return await self._merge(state, claim, due if stored_bytes(due) < LARGE_MERGE_BYTES else ())
-
-    async def _merge_large(self, state: State, claim: Claim) -> State | None:
-        due = next_merge(state, await self.log.store.now())
-        return await self._merge(
-            state, claim, due if stored_bytes(due) >= LARGE_MERGE_BYTES else ()
-        )
-
-    async def _merge(self, state: State, claim: Claim, due: Sequence[FileSet]) -> State | None:
-        if not due:
+        if not due or large != (stored_bytes(due) >= LARGE_MERGE_BYTES):
             return None
         await claim()
         transaction = Transaction(self.log, state)
@@ -262,9 +259,9 @@ class SourceCompactor:
             before, refusals = await self.publisher.publish(state, claim)
             if before != state.snapshot.id:
                 self._logger.info("published", snapshot=state.snapshot.id)
-            for refusal in refusals if not self.refusals else ():
+            for refusal in refusals if not self._refusals else ():
                 self._logger.error("a view was refused", reason=refusal)
-            self.refusals = refusals
+            self._refusals = refusals
             if self.raw_windows:
                 await self.publisher.sync_raw(self._registered_windows)
             self.published = not refusals

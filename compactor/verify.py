@@ -104,12 +104,12 @@ async def metadata_objects(log: SourceLog, state: State) -> dict[str, Decoder[An
 
 async def strays(log: SourceLog, state: State) -> list[tuple[Entry, str]]:
     """The objects that do not belong where they are, each with the reason."""
-    found, unlisted, readable = [], {}, await log.history()
+    found, unlisted, history = [], {}, await log.history(until=state.snapshot.id)
     live = {file.key for file in state.files}
     directories = tuple(file_set.directory for file_set in state.file_sets)
     async for entry in log.store.list(log.layout.root):
         key = log.layout.parse(entry.key)
-        is_unread = key and not (key.temporary or key.id in readable)
+        is_unread = key and not (key.temporary or key.id in history)
         if not key:
             found.append((entry, "was not written by Hooklake"))
         elif key.kind in PARQUET_KINDS and key.id <= state.snapshot.id and entry.key not in live:
@@ -119,9 +119,8 @@ async def strays(log: SourceLog, state: State) -> list[tuple[Entry, str]]:
                 unlisted[entry] = key
         elif key.kind is Kind.SNAPSHOT and key.id < state.snapshot.id and is_unread:
             found.append((entry, "is an old snapshot that cannot be read"))
-    doubtful = set(
-        await unexplained(log, state, {entry.key: key for entry, key in unlisted.items()})
-    )
+    files = {entry.key: key for entry, key in unlisted.items()}
+    doubtful = set(await unexplained(log, state, history, files))
     return found + [
         (entry, "is explained by no snapshot") for entry in unlisted if entry.key in doubtful
     ]

@@ -1,7 +1,6 @@
 """Registers a source's raw windows with the engine, so that its events are seen at once."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -9,7 +8,7 @@ import structlog
 
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import ForeignTables, HooklakeError
-from hooklake.shared.format.window import MINUTE, Window, end_of
+from hooklake.shared.format.window import BEGINNING, MINUTE, Window, end_of
 
 # An engine that takes longer than this counts as down.
 TIMEOUT_SECONDS = 2
@@ -31,7 +30,7 @@ class Registrar:
         self._length = window_length
         self._logger = logger
         self._deadlines: dict[Window, float] = {}
-        self._writes = Counter[Window]()
+        self._window, self._writes = BEGINNING, 0
         self._has_work = asyncio.Event()
         self._stopped = False
         self._foreign_tables: str | None = None
@@ -43,8 +42,8 @@ class Registrar:
 
     def request(self, window: Window, now: datetime) -> None:
         """Start to register the window, and those that may follow, so that no reply waits then."""
-        self._writes = Counter({window: self._writes[window] + 1})
-        is_busy = self._writes[window] >= BUSY_WRITES
+        self._window, self._writes = window, self._writes + 1 if window == self._window else 1
+        is_busy = self._writes >= BUSY_WRITES
         early_end = end_of(max(window, now), MINUTE) if is_busy else window
         for wanted in (window, early_end, end_of(window, self._length)):
             if wanted not in self._deadlines:

@@ -83,9 +83,22 @@ def proxy(s3_url):
 
 
 @pytest.fixture
-async def proxied(tmp_path, s3_section, proxy):
+def new_world(request, tmp_path):
+    """Its clock starts at a fixed time, so that no result depends on the hour of the run."""
+
+    def new_world(**sections):
+        world = World(tmp_path, **sections)
+        if not request.node.get_closest_marker("real_time"):
+            world.clock.run_from("2026-03-01T10:00")
+        return world
+
+    return new_world
+
+
+@pytest.fixture
+async def proxied(new_world, s3_section, proxy):
     """Hooklake on DuckDB, and on SeaweedFS behind `proxy`."""
-    async with World(tmp_path, store=s3_section | {"endpoint": proxy.url}) as world:
+    async with new_world(store=s3_section | {"endpoint": proxy.url}) as world:
         yield world
 
 
@@ -107,16 +120,16 @@ def trino(trino_section):
 
 
 @pytest.fixture
-async def local(tmp_path):
+async def local(new_world):
     """Hooklake on its defaults: a directory and DuckDB."""
-    async with World(tmp_path) as world:
+    async with new_world() as world:
         yield world
 
 
 @pytest.fixture
-async def lakehouse(tmp_path, s3_section, trino_section):
+async def lakehouse(new_world, s3_section, trino_section):
     """Hooklake on SeaweedFS and Trino."""
-    async with World(tmp_path, store=s3_section, connections={"default": trino_section}) as world:
+    async with new_world(store=s3_section, connections={"default": trino_section}) as world:
         yield world
 
 

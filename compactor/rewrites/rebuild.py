@@ -52,7 +52,8 @@ async def rebuild(
         if not body.uri:
             return row | {"body": row["body"] | {"inline": clean}}
         key = log.layout.new_blob(row["window_start"].replace(tzinfo=UTC), state.next_id)
-        return row | {"body": asdict(await write_blob(log.store, key, clean, body.content_type))}
+        blob = await write_blob(log.store, key, Body(content_type=body.content_type, inline=clean))
+        return row | {"body": asdict(blob)}
 
     async def edit(day: datetime, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
         async for rows in rewrite.as_stored(file_sets):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import starmap
 
 from hooklake.compactor import verify
 from hooklake.compactor.aside import set_aside
@@ -12,10 +11,10 @@ from hooklake.compactor.readmit import readmit, stranded_segments
 from hooklake.compactor.rewrites.recover import readable_erasures, recover
 from hooklake.compactor.rewrites.restore import Restore
 from hooklake.compactor.source import SourceCompactor
-from hooklake.shared.errors import ConfigError, Damaged, HooklakeError, NotFound, QueryError
+from hooklake.shared.errors import Damaged, HooklakeError, QueryError
 from hooklake.shared.format.copies import mend_copy
 from hooklake.shared.format.erasures import read_erasures, write_erasures
-from hooklake.shared.format.layout import segment_time
+from hooklake.shared.format.layout import directory_of, segment_time
 from hooklake.shared.format.snapshot import State
 from hooklake.shared.format.window import BEGINNING
 from hooklake.shared.prefetch import overlapped
@@ -56,14 +55,13 @@ class Repair:
             await compactor.publisher.drop()
             await compactor.publish()
             self._say(f"made the tables and views again ({problems[0]})")
-        if compactor.refusals:
-            raise ConfigError(compactor.refusals[0])
         if self._losses:
             raise Loss(
                 f"this cannot be mended: {'; '.join(self._losses)}. Restore the files from a "
                 "backup and repair again, or go on without them with "
                 f"`hooklake repair {log.source.name} --accept-loss`"
             )
+        compactor.check_views()
 
     def _lose(self, what: str) -> bool:
         """Return whether the loss is accepted."""
@@ -139,8 +137,9 @@ class Repair:
             return
         log = self._log
         skipped = {damage.key for damage in state.snapshot.damage}
-        sizes = dict.fromkeys(skipped, 0) | dict(await stranded_segments(log, state, BEGINNING))
-        stored, unreadable = await readmit(log, state, sorted(starmap(Entry, sizes.items())))
+        segments = {*await stranded_segments(log, state, BEGINNING)}
+        segments.update(filter(None, await overlapped(self._entry_of, skipped)))
+        stored, unreadable = await readmit(log, state, sorted(segments))
         if stored:
             self._say(f"stored {stored:,} events that were only in segments behind the watermark")
         for key in unreadable:
@@ -150,10 +149,14 @@ class Repair:
 
     async def _set_segment_aside(self, key: str, *, is_compacted: bool) -> None:
         log = self._log
-        with suppress(NotFound):
-            moved = await set_aside(log, Entry(key, len((await log.store.get(key)).body)))
+        if entry := await self._entry_of(key):
+            moved = await set_aside(log, entry)
             effect = "Its events are in Parquet."
             if not is_compacted:
                 effect = f"Its events, from about {segment_time(key):%Y-%m-%d %H:%M:%S}, are gone "
                 effect += "unless you put an intact copy back and repair again."
             self._say(f"{log.store.url(key)} cannot be read: moved it to {moved}. {effect}")
+
+    async def _entry_of(self, key: str) -> Entry | None:
+        listed = [entry async for entry in self._log.store.list(directory_of(key))]
+        return next((entry for entry in listed if entry.key == key), None)

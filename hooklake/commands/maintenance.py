@@ -7,7 +7,7 @@ from hooklake.compactor.source import compactor_for
 from hooklake.compactor.verify import verify as verify_source
 from hooklake.output import OutputFormat, confirm, counted, note, write_rows
 from hooklake.shared.config import Source
-from hooklake.shared.errors import ConfigError, Damaged, HooklakeError
+from hooklake.shared.errors import Damaged, HooklakeError
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import delete_all
 
@@ -20,8 +20,7 @@ async def compact(lake: Lake, name: str | None, *, now: bool) -> bool:
         print(f"{source.name}: snapshot {state.snapshot.id}, {events} in Parquet")
         if damage := state.snapshot.damage:
             raise Damaged(f"{lake.store.url(damage[0].key)} cannot be read: run `hooklake repair`")
-        if compactor.refusals:
-            raise ConfigError(compactor.refusals[0])
+        compactor.check_views()
 
     return await _for_each(lake.sources(name), one)
 

@@ -57,7 +57,7 @@ async def probe(store: Store, metastore: Metastore) -> None:
             await metastore.add_columns(replace(table, columns={"added": BIGINT}))
             await metastore.set_comment(table)
             await metastore.write_view(view, replace=True, confirm=nothing)
-        with _step("read comments and partitions", READS_METADATA):
+        with _step("read comments and partitions", READS_METADATA, if_denied=READS_METADATA):
             comments, partitions = (
                 await metastore.comments([view.name]),
                 await metastore.partitions(name),
@@ -91,7 +91,7 @@ async def probe(store: Store, metastore: Metastore) -> None:
 
 
 @contextmanager
-def _step(action: str, setting: str) -> Iterator[None]:
+def _step(action: str, setting: str, *, if_denied: str = RIGHTS) -> Iterator[None]:
     try:
         yield
     except QueryError as error:
@@ -99,8 +99,8 @@ def _step(action: str, setting: str) -> Iterator[None]:
             setting = "hive.timestamp-precision=MICROSECONDS"
         elif "autocommit" in str(error):
             setting = "hive.single-statement-writes=false"
-        elif "Access Denied" in str(error) and setting != READS_METADATA:
-            setting = RIGHTS
+        elif "Access Denied" in str(error):
+            setting = if_denied
         raise ConfigError(f"Trino cannot {action} ({error}): set {setting}") from None
 
 

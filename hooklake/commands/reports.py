@@ -15,6 +15,7 @@ from hooklake.shared.format.window import DAY, WindowPartition
 from hooklake.shared.jsonpath import render_path
 from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
+from hooklake.shared.prefetch import overlapped
 from hooklake.shared.sql import identifier, literal
 from hooklake.status.report import (
     SourceStatus,
@@ -115,9 +116,8 @@ async def snapshots(lake: Lake, name: str, snapshot_id: int | None, format: Outp
     ids = await log.snapshot_ids()
     if snapshot_id is None:
         columns = ["id", "kind", "committed_at", "raw_from", "compacted_from", "schema_id"]
-        found = (await log.history()).values()
         cells = attrgetter("id", "kind", "committed_at", "raw_from", "merged_until", "schema_id")
-        write_rows(format, columns, map(cells, found))
+        write_rows(format, columns, map(cells, await overlapped(log.snapshot, ids)))
         return
     if snapshot_id not in ids:
         kept = f"it keeps {ids[0]} to {ids[-1]}" if ids else "it has none yet"

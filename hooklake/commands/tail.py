@@ -8,7 +8,6 @@ from contextlib import aclosing
 
 from hooklake.output import OutputFormat, note, printable, write_csv, write_rows
 from hooklake.shared.event import Event
-from hooklake.shared.format.layout import Kind
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import segment_events
 from hooklake.shared.format.window import BEGINNING, MINUTE, Window, window_at
@@ -106,6 +105,4 @@ class _Watcher:
 
     async def _segments_after(self, key: str) -> list[Entry]:
         listing = self._log.own_objects(self._log.layout.raw, after=key)
-        return [
-            each async for each, own in listing if own.kind is Kind.SEGMENT and not own.temporary
-        ]
+        return [each async for each, own in listing if own.is_segment]

@@ -29,8 +29,9 @@ class Dialect(NamedTuple):
     sha256: str
     fail: str
     scalar_at: Callable[[JsonPath], str]
-    is_trino: bool = False
-    """Only Trino has the functions behind `id_hash`, and a catalog of partitions."""
+    same_id_hashes: str | None = None
+    """Tests `event_id` against `id_hash` and `id_check`, where the engine has their functions."""
+    has_partitions_table: bool = False
 
 
 TRINO = Dialect(
@@ -38,7 +39,13 @@ TRINO = Dialect(
     sha256="lower(to_hex(sha256(to_utf8({}))))",
     fail="fail({})",
     scalar_at=lambda path: trino_expression(Field(0, "", path, "varchar")),
-    is_trino=True,
+    # These are the hashes of `compactor.hashes`. A join on one bigint is Trino's quickest, so
+    # the second test is written in a way that keeps it out of the join's key.
+    same_id_hashes=(
+        "id_hash = from_big_endian_64(xxhash64(to_utf8(event_id))) "
+        "AND id_check - crc32(to_utf8(event_id)) / 2 = 0"
+    ),
+    has_partitions_table=True,
 )
 
 
@@ -122,7 +129,7 @@ class RowsQuery:
             "(SELECT *, lag(window_start) OVER (PARTITION BY event_id ORDER BY segment, line) "
             f"AS previous FROM {raw}{self._not_erased()}) copies"
         )
-        if self.dialect.is_trino:
+        if self.dialect.has_partitions_table:
             rows = f"({rows}\n{self._join_to_prune_by()})"
         conditions = [f"(previous IS NULL OR previous < {oldest})"]
         windows, parts = map(state.within_lookback, (state.windows, state.parts))
@@ -142,14 +149,9 @@ class RowsQuery:
 
     def _id_match(self, file_sets: Sequence[FileSet]) -> tuple[str, str]:
         """What to read of an earlier row's id, and the test that a raw row has the same."""
-        if not (self.dialect.is_trino and have_id_hashes(file_sets)):
-            return "event_id AS earlier_id", "earlier_id = event_id"
-        # These are the hashes of `compactor.hashes`. A join on one bigint is Trino's quickest, so
-        # the second test is written in a way that keeps it out of the join's key.
-        return "id_hash, id_check", (
-            "id_hash = from_big_endian_64(xxhash64(to_utf8(event_id))) "
-            "AND id_check - crc32(to_utf8(event_id)) / 2 = 0"
-        )
+        if self.dialect.same_id_hashes and have_id_hashes(file_sets):
+            return "id_hash, id_check", self.dialect.same_id_hashes
+        return "event_id AS earlier_id", "earlier_id = event_id"
 
     def _join_to_prune_by(self) -> str:
         """This drops no row: it lists the partitions as the query runs, after the scan has.

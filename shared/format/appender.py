@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from hooklake.shared.event import Body, Event
+from hooklake.shared.event import Event
 from hooklake.shared.format.blob import write_blob
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import encode_segment
@@ -52,16 +52,18 @@ class Appender:
     async def _segment(self, content: Content, size: int, window: Window) -> bytes:
         if isinstance(content, bytes):
             return content
-        events = content
-        if large := [at for at, event in enumerate(events) if event.body and event.needs_blob]:
-            moved = await overlapped(lambda at: self._with_blob(content[at], window), large)
-            replaced = dict(zip(large, moved, strict=True))
-            events = [replaced.get(at, event) for at, event in enumerate(content)]
+        events = await self._with_blobs(content, window)
         if size < SMALL_BYTES:
             return encode_segment(events)
         return await asyncio.to_thread(encode_segment, events)
 
-    async def _with_blob(self, event: Event, window: Window) -> Event:
-        key, body = self._log.layout.new_blob(window), event.body or Body()
-        blob = await write_blob(self._log.store, key, body.inline or b"", body.content_type)
-        return replace(event, body=blob)
+    async def _with_blobs(self, events: list[Event], window: Window) -> list[Event]:
+        large = {at: each.body for at, each in enumerate(events) if each.body and each.needs_blob}
+        if not large:
+            return events
+        store, new_key = self._log.store, self._log.layout.new_blob
+        blobs = await overlapped(lambda at: write_blob(store, new_key(window), large[at]), large)
+        moved = events.copy()  # The next try may go to another window, with blobs of its own.
+        for at, blob in zip(large, blobs, strict=True):
+            moved[at] = replace(events[at], body=blob)
+        return moved

@@ -8,9 +8,9 @@ from hooklake.shared.format.log import SourceLog
 from hooklake.shared.store import Store
 
 
-async def write_blob(store: Store, key: str, data: bytes, content_type: str | None) -> Body:
-    await store.put(key, data)
-    return Body(key, 0, len(data), content_type, _checksum(data))
+async def write_blob(store: Store, key: str, body: Body) -> Body:
+    await store.put(key, data := body.inline or b"")
+    return Body(key, 0, len(data), body.content_type, _checksum(data))
 
 
 async def read_body(log: SourceLog, body: Body) -> bytes:

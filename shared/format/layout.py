@@ -52,6 +52,10 @@ class OwnKey(NamedTuple):
     """The commit that the object was written for, or a schema's id. Zero if it has neither."""
     temporary: bool
 
+    @property
+    def is_segment(self) -> bool:
+        return self.kind is Kind.SEGMENT and not self.temporary
+
 
 class Layout:
     """Methods named `new_...` give a key that nobody has used."""

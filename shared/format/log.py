@@ -21,7 +21,7 @@ from hooklake.shared.errors import (
 )
 from hooklake.shared.format.copies import copy_of, json_decoder, put_twice, read_either
 from hooklake.shared.format.invariants import broken_invariants
-from hooklake.shared.format.layout import Kind, Layout, OwnKey
+from hooklake.shared.format.layout import Layout, OwnKey
 from hooklake.shared.format.snapshot import FORMAT, FileSet, Settings, Snapshot, State
 from hooklake.shared.format.window import BEGINNING, MINUTE, Window, window_at
 from hooklake.shared.prefetch import overlapped
@@ -80,7 +80,7 @@ class SourceLog:
                 ):
                     break
                 segments = windows.setdefault(key.window, [])
-                if key.kind is Kind.SEGMENT and not key.temporary:
+                if key.is_segment:
                     found += 1
                     segments.append(entry)
         return windows

@@ -1,7 +1,7 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import aclosing
 from io import BytesIO
 from itertools import starmap
 from operator import attrgetter
@@ -101,20 +101,33 @@ def _event(line: _Line) -> Event:
     return replace(Event(**asdict(line)), headers=line.headers and dict(map(astuple, line.headers)))
 
 
-async def segment_events(
-    store: Store, segments: Iterable[Entry], unreadable: list[str]
-) -> AsyncIterator[list[Event]]:
-    """The events in blocks. A segment that has gone was deleted by a compactor, and is skipped."""
+async def fetch_segments(
+    store: Store, segments: Iterable[Entry], *, may_vanish: bool
+) -> AsyncGenerator[tuple[str, bytes]]:
+    """Each one's key and bytes. `may_vanish` skips those that a compactor has deleted since."""
 
     async def fetch(entry: Entry) -> tuple[str, bytes | None]:
-        with suppress(NotFound):
-            return entry.key, (await store.get(entry.key)).body
+        try:
+            return entry.key, await store.read(entry.key, 0, entry.size)
+        except NotFound:
+            if not may_vanish:
+                raise
         return entry.key, None
 
     async with aclosing(prefetch(fetch, each_of(segments), size=attrgetter("size"))) as fetched:
         async for key, body in fetched:
+            if body is not None:
+                yield key, body
+
+
+async def segment_events(
+    store: Store, segments: Iterable[Entry], unreadable: list[str]
+) -> AsyncIterator[list[Event]]:
+    """The events of those segments that still exist, in blocks."""
+    async with aclosing(fetch_segments(store, segments, may_vanish=True)) as fetched:
+        async for key, body in fetched:
             try:
-                async for block in in_thread(iter(()) if body is None else event_blocks(key, body)):
+                async for block in in_thread(event_blocks(key, body)):
                     yield block
             except Damaged:
                 unreadable.append(key)

@@ -77,6 +77,10 @@ class FileSet(Struct, frozen=True):
         return self.window_partition.dt, part_of(self.directory)
 
 
+def stored_bytes(file_sets: Iterable[FileSet]) -> int:
+    return sum(file_set.size for file_set in file_sets)
+
+
 def have_id_hashes(file_sets: Iterable[FileSet]) -> bool:
     return all(file.has_id_hashes for file_set in file_sets for file in file_set.files)
 
@@ -222,7 +226,7 @@ class State:
 
     @property
     def size(self) -> int:
-        return sum(file_set.size for file_set in self.file_sets)
+        return stored_bytes(self.file_sets)
 
     @property
     def damaged_objects(self) -> int:

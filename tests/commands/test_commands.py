@@ -10,12 +10,12 @@ from hooklake.commands.probe import probe
 from hooklake.commands.setup import check
 from hooklake.output import OutputFormat
 from hooklake.shared.catalog.metastore import Metastore
-from hooklake.shared.errors import ConfigError
+from hooklake.shared.errors import ConfigError, QueryError
 from hooklake.shared.lake import Lake
 from tests.support.stores import Wrapped, keys_in
 from tests.support.world import World
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_time]
 
 ALL = "SELECT * FROM webhook_shop_typed ORDER BY event_id"
 
@@ -69,6 +69,31 @@ async def test_the_probe_names_the_setting_to_change(lakehouse, trino_section, c
     lakehouse.configure(connections={"default": trino_section | {"catalog": catalog}})
     with pytest.raises(ConfigError, match=f"set {setting}"):
         await probe(lakehouse.store, Metastore(lakehouse.lake.engines["default"]))
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_denied", "setting"),
+    [
+        ("table_comments", True, "the user's rights so that it may read system.metadata"),
+        ("$partitions", True, "the user's rights so that it may read system.metadata"),
+        ("$partitions", False, "the user's rights so that it may read system.metadata"),
+        ("COMMENT ON", True, "hive.security=allow-all"),
+        ("unregister_partition", True, "hive.security=allow-all"),
+        ("unregister_partition", False, "hive.metastore-cache-ttl"),
+    ],
+)
+async def test_the_probe_notices_a_statement_that_is_denied_or_does_nothing(
+    lakehouse, statement, is_denied, setting
+):
+    async def answer(sql, execute):
+        if statement in sql and is_denied:
+            raise QueryError("Access Denied: Cannot do that", "PERMISSION_DENIED")
+        return [] if statement in sql else await execute(sql)
+
+    lakehouse.intercept(answer)
+    with pytest.raises(ConfigError, match=f"set {setting}"):
+        await probe(lakehouse.store, Metastore(lakehouse.lake.engines["default"]))
+    assert await lakehouse.query("SHOW TABLES") == await keys_in(lakehouse.store) == []
 
 
 async def test_the_probe_notices_a_trino_that_reads_another_server(lakehouse, local):

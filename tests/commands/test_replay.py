@@ -7,7 +7,7 @@ from hooklake.shared.format.appender import Appender
 from tests.support.usage import measure
 from tests.support.world import HOOKLAKE, SECRET, SHOP, event_at
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_time]
 
 
 @pytest.fixture

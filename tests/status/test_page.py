@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.world import SHOP
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_time]
 
 MARKUP = "<img src=x onerror=document.title='run'><b>paid</b>"
 

@@ -21,6 +21,9 @@ class Clock:
     def advance(self, **duration):
         self.offset += timedelta(**duration)
 
+    def run_from(self, moment):
+        self.offset = datetime.fromisoformat(moment).replace(tzinfo=UTC) - datetime.now(UTC)
+
     def set(self, moment):
         self.stopped_at = datetime.fromisoformat(moment).replace(tzinfo=UTC)
         self.offset = timedelta(0)

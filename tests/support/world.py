@@ -168,6 +168,12 @@ class World:
         for body in bodies:
             assert (await self.request(body, **options)).status == 200
 
+    def intercept(self, answer):
+        """Put `answer` between Hooklake and Trino. It gets a statement and a way to run one."""
+        trino = self.lake.engines["default"]
+        execute = trino.execute
+        trino.execute = lambda sql, **options: answer(sql, lambda sql: execute(sql, **options))
+
     async def query(self, sql):
         return await fetch(engine_for(self.lake), sql)
 

@@ -140,13 +140,12 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(
 
     await world.start_receiver()
     if not is_derby:
-        intercept(world, answer)
+        world.intercept(answer)
     await world.send({"id": "a", "customer": "ann@"} | wide, {"id": "b"} | wide)
     await world.compact()
-    refusal = world.compactor().refusals[0]
-    assert re.fullmatch(
-        r"the catalog refused webhook_shop_typed_rows.{50,300}typed = false", refusal
-    )
+    refusal = r"^the catalog refused webhook_shop_typed_rows.{50,300}typed = false$"
+    with pytest.raises(ConfigError, match=refusal):
+        world.compactor().check_views()
     assert not world.compactor().published
     for condition in ("true", "event_id = 'b'", "dt < '2020'"):
         with pytest.raises(QueryError, match="The catalog refused this view"):
@@ -305,13 +304,6 @@ async def test_events_show_in_the_next_window_after_a_wiped_catalog_heals(lakeho
     assert await world.ids() == ["a", "b"]
 
 
-def intercept(world, answer):
-    """Let `answer` stand between Hooklake and Trino. It gets a statement and a way to run one."""
-    trino = world.lake.engines["default"]
-    execute = trino.execute
-    trino.execute = lambda sql, **options: answer(sql, lambda sql: execute(sql, **options))
-
-
 async def test_a_window_is_never_empty_when_it_is_registered(lakehouse):
     contents = []
 
@@ -320,7 +312,7 @@ async def test_a_window_is_never_empty_when_it_is_registered(lakehouse):
             contents.append(await keys_in(lakehouse.store, f"{location[1]}/"))
         return await execute(sql)
 
-    intercept(lakehouse, answer)
+    lakehouse.intercept(answer)
     await lakehouse.compactor().run()
     await lakehouse.compactor().publisher.register_raw_window(lakehouse.clock())
     assert len(contents) == 1
@@ -343,7 +335,7 @@ async def test_a_live_partition_stays_whatever_the_message_of_already_exists(lak
         except QueryError as error:
             raise QueryError("Partition already exists", error.name) from None
 
-    intercept(world, answer)
+    world.intercept(answer)
     await world.compactor().run()
     assert [sql for sql in statements if "unregister_partition" in sql] == []
     assert await world.ids() == ["a"]
@@ -360,6 +352,6 @@ async def test_a_table_whose_comment_cannot_be_read_is_not_taken_for_missing(lak
         return [row for row in rows if row[0] != "webhook_shop_raw"]
 
     async with World(lakehouse.directory, **sections) as other:
-        intercept(other, answer)
+        other.intercept(answer)
         with pytest.raises(EngineUnavailable, match="comment of webhook_shop_raw"):
             await other.compactor().run()

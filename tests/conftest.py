@@ -33,9 +33,14 @@ def long(request):
     return request.config.getoption("--long")
 
 
+def _is_long(item):
+    markers = {marker.name for marker in item.iter_markers()}
+    return "long" in markers or ("long_on_trino" in markers and "lakehouse" in item.name)
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+        items[:] = [item for item in items if not _is_long(item)]
     for item in items:
         if {"s3_url", "trino_url", "s3_server"} & {*item.fixturenames}:
             item.add_marker("servers")

@@ -172,6 +172,7 @@ async def test_tail_follows_new_events_across_a_swap(local):
         await tail.communicate()
 
 
+@pytest.mark.long_on_trino
 async def test_verify_finds_damage_and_repair_mends_it_from_segments(world):
     world.configure(shop={"segment_retention": "7d"})
     await in_every_stage(world)

@@ -161,6 +161,7 @@ async def test_damage_is_named_never_silent_and_repaired(local, kind, how, capsy
 
 
 @pytest.mark.parametrize(("kind", "how"), ON_TRINO)
+@pytest.mark.long
 async def test_the_same_holds_on_trino(lakehouse, kind, how, capsys):
     await go_through(lakehouse, kind, how, capsys)
 

@@ -6,6 +6,7 @@ from hooklake.compactor.service import CompactorService
 from tests.support.world import eventually
 
 
+@pytest.mark.long_on_trino
 async def test_they_are_counted_across_windows_restarts_and_merges_until_the_id_is_fixed(world):
     world.configure(shop={"content_ignores": ["$.attempt"]})
     await world.send({"id": "a", "n": 1, "attempt": 1}, {"id": "a", "n": 1, "attempt": 2})

@@ -11,7 +11,7 @@ from tests.support.stores import Wrapped
 from tests.support.traces import holders_of
 from tests.support.world import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long_on_trino]
 
 ANN = "ann@example.com"
 REBUILD = ["rebuild", "shop", "--since", "2020-01-01"]
@@ -41,6 +41,7 @@ async def test_a_key_that_is_redacted_later_is_still_found(local):
     assert (await holders_of(local.store, ANN), await local.ids()) == ([], ["b"])
 
 
+@pytest.mark.real_time
 async def test_rebuild_with_redact_takes_a_value_out_of_all_that_is_stored(world):
     broken = f'{{"customer":"{ANN}", "cut'.encode()
     await world.send(
@@ -145,6 +146,7 @@ async def test_an_event_that_was_in_a_spool_does_not_come_back(
 
 
 @pytest.mark.parametrize("change", [{"id": "$.uid"}, {"key": "$.uid"}], ids=["id", "key"])
+@pytest.mark.real_time
 async def test_a_retry_after_a_rebuild_does_not_come_back(world, change):
     event = {"id": "a", "uid": "u1", "customer": ANN}
     await world.send(event)

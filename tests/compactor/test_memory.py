@@ -10,7 +10,7 @@ from hooklake.shared.payload.spans import nest, put
 from tests.support import costly
 from tests.support.world import HOOKLAKE, event_at
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long_on_trino]
 
 CAP_MIB = 1024
 ALWAYS = "nested lists", "one exponent"
@@ -55,6 +55,7 @@ async def test_a_dense_event_adds_no_column_and_fills_those_that_come_later(worl
         assert await world.query(sums) == [{"z": 7, "lists": 2}]
 
 
+@pytest.mark.long
 async def test_a_small_segment_that_holds_600_mb_of_headers_is_compacted_and_read(world):
     headers = {f"ce-h{number}": "x" * 1000 for number in range(6)}
     now = world.clock()

@@ -64,6 +64,8 @@ async def test_erase_leaves_no_trace_and_a_retry_brings_nothing_back(world):
     await world.cli("verify")
 
 
+@pytest.mark.real_time
+@pytest.mark.long_on_trino
 async def test_erase_by_condition_finds_hidden_events_and_says_when_the_bytes_go(world):
     await world.send({"id": "same", "customer": "bob"}, {"id": "same", "customer": ANN, "age": 7})
     await world.compactor().run(now=True)
@@ -106,6 +108,8 @@ async def a_week_under_a_wrong_id(world):
     return [f"{day}-{number}" for day in range(7) for number in range(3)]
 
 
+@pytest.mark.real_time
+@pytest.mark.long_on_trino
 async def test_rebuild_shows_a_week_that_a_wrong_id_hid(world):
     orders = await a_week_under_a_wrong_id(world)
     assert await world.ids() == ["one"]
@@ -132,6 +136,7 @@ PAST = [{"id": f"p{day}", "at": f"2025-01-0{day}T10:07:00Z"} for day in (3, 1, 2
 PAST += [{"at": 1735725600, "door": "open"}] * 2
 
 
+@pytest.mark.real_time
 async def test_importing_a_file_twice_gives_each_event_once_in_its_own_day(world, tmp_path):
     world.configure(shop={"time": "$.at"})
     now = datetime.now(UTC).isoformat()

@@ -29,7 +29,7 @@ from hooklake.shared.format.segment import encode_segment
 from tests.support.stores import Wrapped, keys_in
 from tests.support.world import SHOP, event_at, eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long_on_trino]
 
 
 def in_the_past(world, **age):
@@ -105,6 +105,7 @@ async def test_parquet_alone_gives_the_source_back(world):
 
 
 @pytest.mark.parametrize("how", ["empty", "missing"])
+@pytest.mark.real_time
 async def test_no_event_is_acknowledged_behind_the_watermark_when_the_seal_is_lost(local, how):
     await local.send({"id": "a"})
     await local.cli("compact", "--now")
@@ -249,6 +250,7 @@ async def test_a_rename_that_keeps_the_views_name_is_refused_until_the_objects_m
     assert await world.ids(view=view) == ["new", "old"]
 
 
+@pytest.mark.real_time
 async def test_a_write_that_landed_before_a_long_outage_shows_once(local):
     class LosesTheSeal(Wrapped):
         down = False
@@ -333,6 +335,7 @@ async def test_six_erasures_in_a_row_do_not_wait_for_the_clock(local):
     assert set(await local.column("SELECT key FROM webhook_shop")) == {"others"}
 
 
+@pytest.mark.real_time
 async def test_an_erasure_that_has_to_wait_for_the_clock_says_so(local):
     await local.log.raise_seal(
         local.clock().replace(second=0, microsecond=0) + timedelta(minutes=11)

@@ -48,6 +48,7 @@ def test_compose_pins_the_tested_versions_and_publishes_only_the_webhook_port(co
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_the_compose_commands_and_files_work_when_run_natively(compose, tmp_path):
     """Only host names, ports and volumes are changed, to loopback and a temporary directory."""
     s3 = servers.seaweedfs(tmp_path / "s3", with_bucket=False)
@@ -145,7 +146,7 @@ def test_kubernetes_probes_and_volumes_agree_with_the_config():
     assert config.source("github").secret[0].file.is_relative_to(mounts["secrets"])
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_install_adds_one_name_and_runs_beside_a_users_own_modules(tmp_path, origin):
     def run(*command, cwd=tmp_path, **options):
         return subprocess.check_output(command, cwd=cwd, text=True, **options)

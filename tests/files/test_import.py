@@ -48,6 +48,7 @@ async def load_text(world, text, name="past.json", **overrides):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.long_on_trino
 async def test_json_of_any_shape_gives_each_event_once_with_its_own_text(world, shape, capsys):
     for _ in range(2):
         await load_text(world, SHAPES[shape])
@@ -72,6 +73,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
+@pytest.mark.long_on_trino
 async def test_each_row_of_a_table_is_an_event(world, tmp_path, name):
     TABLES[name](tmp_path / name)
     await load(world, tmp_path / name)

@@ -72,12 +72,17 @@ def rates(rig, *loads):
 
 
 async def throughput(rig):
-    async with rig.world() as single, rig.world(shop={"split": "$"}) as batched:
-        ours, splitting = await receiver_of(single), await receiver_of(batched)
+    async with (
+        rig.world() as single,
+        rig.world(shop={"split": "$"}) as batched,
+        rig.world(released=True) as released,
+    ):
+        ours, splitting, old = [await receiver_of(each) for each in (single, batched, released)]
         with on_two_cores(rig), no_op(rig) as limit:
             for kilobytes, target in [(8, 0.55), (1, 0.75)]:
                 events = bodies(4000, kilobytes * 1000)
-                rate, no_op_rate = rates(rig, (ours.url, events), (limit.url, events))
+                loads = [(each.url, events) for each in (ours, limit, old)]
+                rate, no_op_rate, old_rate = rates(rig, *loads)
                 rig.ratio(
                     f"{kilobytes} KB events : no-op handler",
                     rate,
@@ -85,6 +90,7 @@ async def throughput(rig):
                     "/s",
                     at_least=target,
                 )
+                rig.ratio(f"{kilobytes} KB events : the last release", rate, old_rate, "/s")
                 with tenzir(rig) as rival:
                     tenzir_rate = flood(rig.directory, rival.url, events).accepted_a_second
                 rig.ratio(f"{kilobytes} KB events : Tenzir", rate, tenzir_rate, "/s", at_least=2)

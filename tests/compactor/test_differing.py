@@ -1,5 +1,6 @@
 """A hidden row that differs from the one shown is counted and reported."""
 
+import pytest
 from prometheus_client import generate_latest
 
 from hooklake.compactor.service import CompactorService

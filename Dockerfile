@@ -1,10 +1,10 @@
-FROM python:3.12.8-slim-bookworm AS build
+FROM python:3.14.8-slim-trixie AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/hooklake \
     && /opt/hooklake/bin/pip install --no-cache-dir --constraint requirements.txt .
 
-FROM python:3.12.8-slim-bookworm
+FROM python:3.14.8-slim-trixie
 COPY --from=build /opt/hooklake /opt/hooklake
 RUN useradd --uid 10001 --home-dir /var/lib/hooklake --create-home hooklake
 USER 10001

@@ -99,7 +99,7 @@ class Cleaner:
         is_current = shown >= state.snapshot.id
         try:
             snapshot = state.snapshot if is_current else await self._log.snapshot(shown)
-        except (NotFound, Damaged):
+        except NotFound, Damaged:
             snapshot = await self._log.snapshot(0)
         latest_at = now if is_current else max(snapshot.committed_at, self.cleaned_until or now)
         return DeleteTimer(snapshot, now, latest_at=latest_at, cleaned_until=self.cleaned_until)

@@ -4,4 +4,4 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 # Takes a label and the total amount of work, and gives a function to call with each amount done.
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+type Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]

@@ -83,9 +83,8 @@ def has_foreign_blobs(rows: pa.Table, layout: Layout) -> bool:
 async def without_erased(erasures: Erasures, rows: pa.Table) -> pa.Table:
     def kept() -> pa.Table:
         payloads = rows["payload"].to_pylist() if erasures.active_fallbacks else repeat(None)
-        erased = map(
-            erasures.covers, rows["event_id"].to_pylist(), rows["key"].to_pylist(), payloads
-        )
+        ids, keys = rows["event_id"].to_pylist(), rows["key"].to_pylist()
+        erased = map(erasures.covers, ids, keys, payloads, strict=False)
         return rows.filter(pc.invert(pa.array(erased, pa.bool_())))
 
     return await asyncio.to_thread(kept) if erasures else rows

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import TypeVar
 
 import structlog
 
@@ -35,8 +34,6 @@ from hooklake.shared.format.snapshot import State, stored_bytes
 from hooklake.shared.format.window import Window, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Entry
-
-T = TypeVar("T")
 
 SEGMENTS_PER_COMMIT = 5000
 LARGE_MERGE_BYTES = 8 * 2**20
@@ -104,7 +101,7 @@ class SourceCompactor:
     async def publish(self) -> None:
         await self.exclusively(self.publisher.publish)
 
-    async def exclusively(self, action: Callable[[State], Awaitable[T]]) -> T:
+    async def exclusively[T](self, action: Callable[[State], Awaitable[T]]) -> T:
         """Act on the latest state under the lease. A lost race calls `action` again."""
 
         async def attempt() -> T:
@@ -283,13 +280,13 @@ def _noted_in(failures: list[Exception]) -> Iterator[None]:
     """Note a failure and go on, unless it is one that every later step would meet as well."""
     try:
         yield
-    except (Busy, Conflict, HistoryLost, StoreUnavailable):
+    except Busy, Conflict, HistoryLost, StoreUnavailable:
         raise
     except Exception as error:
         failures.append(error)
 
 
-async def _until_current(attempt: Callable[[], Awaitable[T]]) -> T:
+async def _until_current[T](attempt: Callable[[], Awaitable[T]]) -> T:
     for number in range(ATTEMPTS - 1):
         with suppress(Conflict):
             return await attempt()

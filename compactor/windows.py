@@ -29,7 +29,7 @@ MAX_SEAL_LEAD = 10 * MINUTE
 BUSY_SEGMENTS = 60
 BUSY_BYTES = 16 * 2**20
 
-Segments = Mapping[Window, Sequence[Entry]]
+type Segments = Mapping[Window, Sequence[Entry]]
 
 logger = structlog.get_logger()
 

@@ -88,7 +88,7 @@ def main() -> None:
         sys.exit(f"Error: {': '.join(map(str, cause))}")
 
 
-def _with_lake(path: Path, command: Callable[["Lake"], Awaitable[bool | None]]) -> None:
+def _with_lake(path: Path, command: Callable[[Lake], Awaitable[bool | None]]) -> None:
     """Run a command on the config's store. One that returns False has said what failed."""
     import asyncio
     import logging
@@ -460,7 +460,7 @@ def register(
         parse_types(type),
     )
 
-    async def run(lake: "Lake") -> None:
+    async def run(lake: Lake) -> None:
         table = await register(lake, name, path, kind=kind, options=options, connection=connection)
         types = table.columns | dict.fromkeys(table.partitioned_by, "varchar")
         write_rows(

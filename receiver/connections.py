@@ -70,7 +70,7 @@ class BoundedServer(web.Server):
         self.open = OrderedDict[ClientConnection, None]()
         """The connections, in the order in which their latest requests began."""
 
-    def __call__(self) -> "ClientConnection":
+    def __call__(self) -> ClientConnection:
         return ClientConnection(self)
 
     def make_room(self) -> None:
@@ -180,7 +180,7 @@ class ClientConnection(web.RequestHandler):
             if request.content.is_eof() and request.content.total_bytes <= limit_bytes:
                 return request.content.read_nowait()
             return await self._read_as_it_arrives(request, limit_bytes)
-        except (OSError, web.RequestPayloadError):
+        except OSError, web.RequestPayloadError:
             raise BodyCutShort("the body was cut short") from None
 
     async def _read_as_it_arrives(self, request: web.BaseRequest, limit_bytes: int) -> bytes:

@@ -86,7 +86,7 @@ class SourceStats(Struct):
         self.refusals.append(Refusal(time.time(), outcome, reason))
         del self.refusals[:-RECENT_REFUSALS]
 
-    def __add__(self, other: "SourceStats") -> "SourceStats":
+    def __add__(self, other: SourceStats) -> SourceStats:
         older, newer = sorted([self, other], key=lambda stats: stats.last_event_at)
         return SourceStats(
             Counter(self.replies) + Counter(other.replies),

@@ -18,7 +18,7 @@ class ColumnType:
         raise NotImplementedError
 
     @property
-    def members(self) -> tuple["Column", ...]:
+    def members(self) -> tuple[Column, ...]:
         """What a nested type holds."""
         return ()
 

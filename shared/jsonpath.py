@@ -17,10 +17,10 @@ class Descent(Enum):
 ANY_DEPTH = Descent.ANY_DEPTH
 
 Step = str | int
-JsonPath = tuple[Step, ...]
+type JsonPath = tuple[Step, ...]
 # `...` stands for `[*]` and `.*`. `ANY_DEPTH` is always followed by another step.
-PatternStep = Step | EllipsisType | Descent
-Pattern = tuple[PatternStep, ...]
+type PatternStep = Step | EllipsisType | Descent
+type Pattern = tuple[PatternStep, ...]
 
 _STEP = re.compile(
     r"""\.(?P<name>[\w-]+)

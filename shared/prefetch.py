@@ -10,16 +10,13 @@ from collections.abc import (
     Coroutine,
     Iterable,
 )
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 REQUESTS_AT_ONCE = 32
 BYTES_AT_ONCE = 16 * 2**20
 
 
-async def prefetch(
+async def prefetch[T, R](
     work: Callable[[T], Coroutine[Any, Any, R]],
     items: AsyncIterable[T],
     *,
@@ -41,7 +38,7 @@ async def prefetch(
         await asyncio.gather(*(task for _, task in started), return_exceptions=True)
 
 
-async def overlapped(
+async def overlapped[T, R](
     work: Callable[[T], Coroutine[Any, Any, R]],
     items: Iterable[T],
     *,
@@ -51,6 +48,6 @@ async def overlapped(
     return [result async for result in prefetch(work, each_of(items), size=size)]
 
 
-async def each_of(items: Iterable[T]) -> AsyncIterator[T]:
+async def each_of[T](items: Iterable[T]) -> AsyncIterator[T]:
     for item in items:
         yield item

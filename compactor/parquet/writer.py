@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, aclosing
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -62,10 +62,7 @@ class ParquetWriter:
             self._gathered, self._gathered_bytes = [], 0
 
 
-Writer = TypeVar("Writer", bound=ParquetWriter)
-
-
-async def upload_parquet(
+async def upload_parquet[Writer: ParquetWriter](
     store: Store,
     directory: str,
     chunks: AsyncIterable[pa.Table],

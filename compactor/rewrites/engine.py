@@ -18,7 +18,7 @@ from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import BEGINNING, DAY, MINUTE, Window
 
 # Takes a day and its file sets, and gives the rows that the day is to hold from now on.
-Edit = Callable[[datetime, Sequence[FileSet]], AsyncIterable[pa.Table]]
+type Edit = Callable[[datetime, Sequence[FileSet]], AsyncIterable[pa.Table]]
 
 
 class Rewrite(Transaction):

@@ -21,7 +21,7 @@ from hooklake.shared.format.window import day_of
 from hooklake.shared.jsonpath import JsonPath
 from hooklake.shared.typed import Field, Schema
 
-Identity = tuple[str, str | None]
+type Identity = tuple[str, str | None]
 """An event's id and key."""
 
 

@@ -82,7 +82,7 @@ def constant_type(overrides: dict[str, str]) -> str | None:
 
 
 async def _import(
-    log: SourceLog, state: State, days: "Days", overrides: dict[str, str], progress: Progress
+    log: SourceLog, state: State, days: Days, overrides: dict[str, str], progress: Progress
 ) -> int:
     if days.last_window >= state.snapshot.raw_from:  # A part must lie before the watermark.
         state = await WindowCompactor(log).compact(state, days.last_window + MINUTE)

@@ -25,7 +25,7 @@ from hooklake.shared.payload.redaction import BodyRedactor
 
 DERIVED = ["event_id", "event_type", "key", "event_time", "problem"]
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 
 async def rebuild(

@@ -147,7 +147,7 @@ async def _examine(log: SourceLog, directory: str, entries: list[Entry]) -> _Can
                 duplicates += pc.sum(chunk["duplicate"]).as_py()
                 windows += extremes(chunk["window_start"])
                 arrivals += extremes(chunk["received_at"])
-        except (Damaged, KeyError):
+        except Damaged, KeyError:
             continue
         footer = reader.metadata.metadata or {}
         counts.append(int(footer.get(FILE_COUNT.encode(), len(entries))))

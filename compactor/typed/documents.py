@@ -33,7 +33,7 @@ NOTHING: dict[str, Any] = {}
 class Values:
     """What each payload holds at one path: None where it has nothing."""
 
-    def __init__(self, items: list[Any], children: dict[str, "Values"] | None = None) -> None:
+    def __init__(self, items: list[Any], children: dict[str, Values] | None = None) -> None:
         self.items = items
         self.kinds = set(map(type, items))
         self.filled = len(items)
@@ -50,7 +50,7 @@ class Values:
         return [item if type(item) is dict else NOTHING for item in self.items]
 
     @property
-    def elements(self) -> "Values":
+    def elements(self) -> Values:
         """The elements of all the items that are lists."""
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
 
@@ -59,17 +59,17 @@ class Values:
         """The text of a dense payload's object or list here, if it has one."""
         return bytes(self.items[0].text) if Unparsed in self.kinds else b""
 
-    def with_flat_list(self) -> "Values":
+    def with_flat_list(self) -> Values:
         """The same, but with an unparsed list decoded if it holds only strings and integers."""
         return Values(_decode([text])) if FLAT_LIST.fullmatch(text := self.unparsed) else self
 
-    def at(self, path: JsonPath) -> "Values":
+    def at(self, path: JsonPath) -> Values:
         values = self
         for step in path:
             values = values.child(str(step))
         return values
 
-    def child(self, key: str) -> "Values":
+    def child(self, key: str) -> Values:
         if not self.filled:
             return self
         if key not in self._children:
@@ -135,7 +135,7 @@ def _decode_fast(texts: list[bytes]) -> list[Any] | None:
     try:
         documents = list(map(decode_fast, texts))
         kept = _colons(msgspec.json.encode(documents))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     # A repeated key that was dropped takes its colon with it.
     sent = b"".join(texts)
@@ -145,7 +145,7 @@ def _decode_fast(texts: list[bytes]) -> list[Any] | None:
 def _decode_exactly(text: bytes) -> Any:
     try:
         return EXACT_DECODER.decode(text.decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -32,7 +32,7 @@ from hooklake.signing import in_envelope, sends_its_secret, sign
 ATTEMPTS = 5
 MAX_WAIT_SECONDS = 60
 
-Position = tuple[datetime, int, str]
+type Position = tuple[datetime, int, str]
 
 
 async def replay(

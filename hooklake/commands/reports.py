@@ -106,7 +106,7 @@ async def _local_replica(lake: Lake) -> ReceiverStats | None:
     try:
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(2)) as reply:
             return msgspec.json.decode(await reply.read(), type=ReceiverStats)
-    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError):
+    except aiohttp.ClientError, TimeoutError, msgspec.DecodeError:
         return None
 
 

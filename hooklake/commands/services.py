@@ -32,7 +32,7 @@ from hooklake.shared.store import open_store
 from hooklake.shared.tasks import Tasks
 from hooklake.status.page import add_status_page
 
-Service = Callable[[], Coroutine[Any, Any, None]]
+type Service = Callable[[], Coroutine[Any, Any, None]]
 
 COLLECT_SECONDS = 2
 RESTART_SECONDS = 5

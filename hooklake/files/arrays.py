@@ -61,7 +61,9 @@ def fitted(array: pa.Array, type_: pa.DataType) -> pa.Array:
         return pa.StructArray.from_arrays(fields, fields=list(type_), mask=array.is_null())
     if pa.types.is_map(type_):
         entries = _entries(array)
-        keys, items = map(fitted, entries.flatten().flatten(), (type_.key_type, type_.item_type))
+        keys, items = map(
+            fitted, entries.flatten().flatten(), (type_.key_type, type_.item_type), strict=True
+        )
         return pa.MapArray.from_arrays(_offsets(entries), keys, items, type_, mask=array.is_null())
     if pa.types.is_list(type_):
         items = fitted(array.flatten(), type_.value_type)

@@ -78,7 +78,7 @@ async def _audit(store: Store) -> _Audit:
     for name in await registered_names(store):
         try:
             records[name] = await read_registration(store, name)
-        except (Damaged, NotFound):
+        except Damaged, NotFound:
             lost[name] = f"the record {store.url(RECORDS + name)} cannot be read"
     unclaimed = {key: size async for key, size in store.list(DATA)}
 

@@ -1,8 +1,8 @@
 """Avro files, in any codec."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import fastavro
@@ -85,10 +85,9 @@ def _fields_of(file: InputFile) -> tuple[Column, ...]:
     return row.fields
 
 
-def _batches(file: InputFile) -> Iterator[list[Any]]:
+def _batches(file: InputFile) -> Iterator[Sequence[Any]]:
     with _reader(file) as reader:
-        while records := list(islice(reader, BATCH_ROWS)):
-            yield records
+        yield from batched(reader, BATCH_ROWS, strict=False)
 
 
 def _column_type(schema: Any, named: dict[str, ColumnType]) -> ColumnType:
@@ -121,7 +120,7 @@ def _column_type(schema: Any, named: dict[str, ColumnType]) -> ColumnType:
     return type_
 
 
-def _array(field: Column, records: list[Any]) -> pa.Array:
+def _array(field: Column, records: Sequence[Any]) -> pa.Array:
     values = [record[field.name] for record in records]
     if any(isinstance(type_, Text) for _, type_ in within(field)):
         values = [_with_text(value, field.type) for value in values]

@@ -128,5 +128,5 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     schemas = [pa.schema({"column": type_}) for type_ in (first, second)]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
+    except pa.ArrowTypeError, pa.ArrowInvalid:
         return pa.string()

@@ -119,7 +119,7 @@ def _without_filler(rows: pa.Table, names: list[str]) -> pa.Table:
     """Less blank rows, the header where it is repeated, and empty columns with no name."""
     trimmed = [pc.utf8_trim_whitespace(cells) for cells in rows.columns]
     empty = [pc.equal(cells, "") for cells in trimmed]
-    is_header = reduce(pc.and_, map(pc.equal, trimmed, names))
+    is_header = reduce(pc.and_, map(pc.equal, trimmed, names, strict=True))
     for position, name in enumerate(names):
         if not name and not pc.all(empty[position], min_count=0).as_py():
             raise InputError(f"column {position + 1} has values and no name: give it one")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -20,8 +19,6 @@ from hooklake.shared.columns import (
 from hooklake.shared.errors import InputError
 from hooklake.shared.jsonpath import JsonPath, parse_path
 from hooklake.shared.type_parser import parse_type
-
-T = TypeVar("T")
 
 CHUNK_BYTES = 2**20
 MAX_RECORD_BYTES = 32 * 2**20
@@ -83,7 +80,7 @@ class PlainText(FileFormat):
                 yield line
 
 
-def in_chunks(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def in_chunks[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Gather items, each given with its size, into lists of about `CHUNK_BYTES`."""
     chunk, total = [], 0
     for item, size in sized:

@@ -57,12 +57,12 @@ class InputFile:
     def text(self, encoding: str, newline: str | None = None) -> IO[str]:
         return io.TextIOWrapper(self.open(), encoding, newline=newline)
 
-    def counted(self, advance: Callable[[int], None]) -> "InputFile":
+    def counted(self, advance: Callable[[int], None]) -> InputFile:
         """The same file, reporting the bytes that are read from it."""
         return replace(self, advance=advance)
 
     @contextmanager
-    def named_in_errors(self) -> Iterator["InputFile"]:
+    def named_in_errors(self) -> Iterator[InputFile]:
         """Name this file in any error about what it holds."""
         try:
             yield self

@@ -37,7 +37,7 @@ class TooLarge(InputError):
 
 
 @contextmanager
-def scan(file: InputFile, encoding: str) -> Iterator["Scanner"]:
+def scan(file: InputFile, encoding: str) -> Iterator[Scanner]:
     with file.text(encoding, newline="") as stream:
         try:
             yield Scanner(stream)

@@ -45,7 +45,7 @@ class EmbeddedSource:
     segments: list[str]
 
     @classmethod
-    async def load(cls, log: SourceLog, files: ReadAhead) -> "EmbeddedSource":
+    async def load(cls, log: SourceLog, files: ReadAhead) -> EmbeddedSource:
         # Read the snapshot, then list. Each acknowledged event is then in one of the two.
         state = await log.latest()
         segments = [*chain(*(await log.raw_windows(state.snapshot.raw_from)).values())]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from trino.types import NamedRowTuple
 
@@ -25,14 +25,13 @@ from hooklake.shared.threads import in_daemon_thread
 if TYPE_CHECKING:
     from hooklake.query.export import Exported
 
-T = TypeVar("T")
 
 PAGE_ROWS = 1000
 
-Engine: TypeAlias = "TrinoEngine | EmbeddedEngine"
-Record = dict[str, Any]
+type Engine = TrinoEngine | EmbeddedEngine
+type Record = dict[str, Any]
 # A reader runs in a thread, and gets the column names and a stream of rows.
-Reader = Callable[[list[str], Iterator[list[Any]]], T]
+type Reader[T] = Callable[[list[str], Iterator[list[Any]]], T]
 
 
 def trino_for(lake: Lake, connection: str) -> Trino | None:
@@ -62,7 +61,7 @@ class TrinoEngine:
     def dialect(self, names: RelationNames) -> Dialect:
         return TRINO
 
-    async def read(self, sql: str, reader: Reader[T]) -> T:
+    async def read[T](self, sql: str, reader: Reader[T]) -> T:
         def read() -> T:
             with self._trino.cursor() as cursor:
                 cursor.execute(sql)
@@ -71,7 +70,7 @@ class TrinoEngine:
 
         return await in_daemon_thread(read)
 
-    async def export(self, sql: str, path: Path) -> "Exported":
+    async def export(self, sql: str, path: Path) -> Exported:
         from hooklake.query.export import export_from_trino
 
         return await in_daemon_thread(lambda: export_from_trino(self._trino, sql, path))
@@ -86,19 +85,19 @@ class EmbeddedEngine:
 
         return duckdb_dialect(names)
 
-    async def read(self, sql: str, reader: Reader[T]) -> T:
+    async def read[T](self, sql: str, reader: Reader[T]) -> T:
         def read(session: Any) -> T:
             cursor = session.execute(sql)
             return reader(_names(cursor), map(list, _rows(cursor)))
 
         return await self._run(sql, read)
 
-    async def export(self, sql: str, path: Path) -> "Exported":
+    async def export(self, sql: str, path: Path) -> Exported:
         from hooklake.query.export import export_from_duckdb
 
         return await self._run(sql, lambda session: export_from_duckdb(session, sql, path))
 
-    async def _run(self, sql: str, use: Callable[[Any], T]) -> T:
+    async def _run[T](self, sql: str, use: Callable[[Any], T]) -> T:
         from hooklake.query.duck import duckdb_over
         from hooklake.query.embedded import SCALAR_AT, EmbeddedSource, define_scalar_at
 

@@ -36,9 +36,12 @@ def export_from_trino(trino: Trino, sql: str, path: Path) -> Exported:
         described = cursor.execute(sql).description or ()
         names = distinct([each.name for each in described])
         types = [_exportable(each.type_code) for each in described]
-        columns = list(map(Column, names, types))
+        columns = list(map(Column, names, types, strict=True))
         pages = iter(lambda: cursor.fetchmany(PAGE_ROWS), [])
-        chunks = (pa.table([*map(_array, types, zip(*page, strict=True))], names) for page in pages)
+        chunks = (
+            pa.table([*map(_array, types, zip(*page, strict=True), strict=True)], names)
+            for page in pages
+        )
         return Exported(_write(path, arrow_schema(columns), chunks), _text_in(columns))
 
 

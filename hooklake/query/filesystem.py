@@ -6,13 +6,11 @@ DuckDB's own S3 reader is a download away and has a credential chain of its own.
 import asyncio
 from collections.abc import Coroutine
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from hooklake.query.read_ahead import ReadAhead
-
-T = TypeVar("T")
 
 
 class StoreFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -49,5 +47,5 @@ class StoreFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _key(self, path: str) -> str:
         return path.removeprefix("s3://").removeprefix(self._root)
 
-    def _wait(self, call: Coroutine[Any, Any, T]) -> T:
+    def _wait[T](self, call: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()

@@ -89,7 +89,7 @@ class Delivery:
         return content
 
 
-Lookup = Callable[[Delivery], str | None]
+type Lookup = Callable[[Delivery], str | None]
 
 
 def lookup(choice: Choice) -> Lookup:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from compression import zstd
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import lru_cache, partial
@@ -10,7 +11,6 @@ from typing import Any
 from multipart import parse_options_header
 
 from hooklake.shared.errors import Unreadable
-from hooklake.shared.zstd import zstd
 
 UTF_8 = "utf_8"
 MAX_MEMBERS = 64
@@ -37,7 +37,7 @@ def inflate(body: bytes, encoding: str, most_bytes: int) -> bytes:
         member = _DECOMPRESSORS[encoding]()
         try:
             content += bytes(member.decompress(body, most_bytes - len(content)))
-        except (zlib.error, zstd.ZstdError):
+        except zlib.error, zstd.ZstdError:
             break
         if len(content) == most_bytes or (member.eof and not member.unused_data):
             return content
@@ -63,6 +63,6 @@ def decode(content: bytes, codec: str) -> str:
     try:
         # Only what UTF-8 can hold is text, and UTF-7 can spell half of a surrogate pair.
         (text := content.decode(codec)).encode()
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         raise Unreadable(f"the body is not valid {codec.replace('_', '-').upper()}") from None
     return text

@@ -35,14 +35,14 @@ class FilePart(msgspec.Struct):
     sha256: str
 
 
-Fields = Sequence[tuple[str, str | FilePart]]
+type Fields = Sequence[tuple[str, str | FilePart]]
 
 
 @dataclass
 class _Field:
     values: list[object] = field(default_factory=list)
     is_list: bool = False
-    inner: dict[str, "_Field"] = field(default_factory=dict)
+    inner: dict[str, _Field] = field(default_factory=dict)
 
     def as_json(self) -> object:
         own = self.values[0] if len(self.values) == 1 and not self.is_list else self.values

@@ -75,7 +75,7 @@ class PublicKey:
                 private = ed25519.Ed25519PrivateKey.from_private_bytes(material[:32])
             else:
                 private = serialization.load_der_private_key(material, None)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError("cannot read the private key: give it as unencrypted PEM") from None
         if isinstance(private, ed25519.Ed25519PrivateKey) == bool(self._method):
             raise InputError(f"the private key is not an {self._auth.type} key")
@@ -88,7 +88,7 @@ class PublicKey:
         )
 
 
-Key = SharedKey | PublicKey
+type Key = SharedKey | PublicKey
 
 
 def keys_from(auth: Auth, secret: str) -> list[Key]:

@@ -59,7 +59,7 @@ class Sender:
             return None
         try:
             return self._receive(request, now, self._lightly)
-        except (TooLarge, TooMuch):
+        except TooLarge, TooMuch:
             return None
 
     def reply(self, request: Request, status: int) -> Reply | None:

@@ -14,7 +14,7 @@ from hooklake.shared.config.terms import Choice, parse_template
 from hooklake.shared.errors import Unreadable
 
 # Takes the request, its timestamp and its URL.
-SignedText = Callable[[Delivery, str, str], bytes]
+type SignedText = Callable[[Delivery, str, str], bytes]
 
 _DECODED_ESCAPES = re.compile("%(3A|2F|3F|40|21|24|27|28|29|2A|2C|3B)")
 _ORIGIN = re.compile(r"(https?)://(\[[^\]]*\]|[^:/?]*)(:[0-9]+)?")

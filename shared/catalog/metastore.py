@@ -19,7 +19,7 @@ ALREADY_EXISTS = (
 
 METASTORE_ERROR = "HIVE_METASTORE_ERROR"
 
-Comments = dict[str, str | None]
+type Comments = dict[str, str | None]
 
 
 class Metastore:

@@ -24,7 +24,7 @@ from hooklake.shared.format.window import BEGINNING, Window, WindowPartition
 from hooklake.shared.names import RelationNames
 
 # Takes the right to write, and returns whether it had to wait for another writer.
-Claim = Callable[[], Awaitable[bool]]
+type Claim = Callable[[], Awaitable[bool]]
 # A refusal can take a minute, so the next try waits this many times as long as the last took.
 PATIENCE = 30
 

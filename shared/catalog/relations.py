@@ -48,7 +48,7 @@ class View:
     snapshot_id: int | None = None  # Only the views that a swap replaces have one.
     fields: Sequence[Field] = ()
 
-    def failing(self, message: str) -> "View":
+    def failing(self, message: str) -> View:
         """A stand-in for a swapped view that cannot be stored. It reads no file."""
         return replace(self, text=failing_rows(message, self.fields))
 

@@ -36,8 +36,8 @@ class Term(NamedTuple):
 
 
 # Alternatives, of which the first with a value counts.
-Choice = tuple[Term, ...]
-Template = tuple[str | Choice, ...]
+type Choice = tuple[Term, ...]
+type Template = tuple[str | Choice, ...]
 
 
 def parse_choice(text: str) -> Choice:

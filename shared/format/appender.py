@@ -14,7 +14,7 @@ from hooklake.shared.format.window import BEGINNING, Window, open_window
 from hooklake.shared.prefetch import overlapped
 
 # Events, or a segment that is encoded already and needs no blob.
-Content = list[Event] | bytes
+type Content = list[Event] | bytes
 
 # A larger batch is encoded in a thread, since it would block the loop for over 30 ms.
 SMALL_BYTES = 8 * 2**20

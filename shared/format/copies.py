@@ -6,17 +6,15 @@ The second copy lies beside the first, and its name starts with `_`, which Trino
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from hooklake.shared.errors import Damaged, NotFound, as_damaged
 from hooklake.shared.store import Store
 
-T = TypeVar("T")
-
 # Takes an object's URL and its bytes, and raises `Damaged` if it cannot read them.
-Decoder = Callable[[str, bytes], T]
+type Decoder[T] = Callable[[str, bytes], T]
 
 
 def copy_of(key: str) -> str:
@@ -24,7 +22,7 @@ def copy_of(key: str) -> str:
     return f"{directory}/_{name}"
 
 
-def json_decoder(kind: type[T]) -> Decoder[T]:
+def json_decoder[T](kind: type[T]) -> Decoder[T]:
     def decode(url: str, body: bytes) -> T:
         with as_damaged(url, msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(body, type=kind)
@@ -36,11 +34,11 @@ async def put_twice(store: Store, key: str, body: bytes) -> None:
     await asyncio.gather(store.put(key, body), store.put(copy_of(key), body))
 
 
-async def read_either(store: Store, key: str, decode: Decoder[T]) -> T:
+async def read_either[T](store: Store, key: str, decode: Decoder[T]) -> T:
     """If neither copy can be read, raise what was wrong with the first."""
     try:
         return decode(store.url(key), (await store.get(key)).body)
-    except (NotFound, Damaged):
+    except NotFound, Damaged:
         with suppress(NotFound, Damaged):
             return decode(store.url(key), (await store.get(copy_of(key))).body)
         raise

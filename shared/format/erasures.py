@@ -11,6 +11,7 @@ The list holds only SHA-256 digests, of three sorts:
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from compression import zstd
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -27,7 +28,6 @@ from hooklake.shared.format.window import Window
 from hooklake.shared.jsonpath import JsonPath, render_path
 from hooklake.shared.payload.spans import Cursor
 from hooklake.shared.prefetch import overlapped
-from hooklake.shared.zstd import zstd
 
 
 class Erasure(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -27,8 +27,6 @@ from hooklake.shared.format.window import BEGINNING, MINUTE, Window, window_at
 from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry, Store
 from hooklake.shared.typed import Schema
-
-T = TypeVar("T")
 
 decode_manifest = json_decoder(tuple[FileSet, ...])
 decode_schema = json_decoder(Schema)
@@ -238,7 +236,7 @@ class SourceLog:
         newest = max([window_at(await self.store.now(), MINUTE), *windows])
         await self.raise_seal(max(raw_from, newest + MINUTE))
 
-    async def load(
+    async def load[T](
         self, key: str, kind: type[T], *, or_none: bool = False
     ) -> tuple[T | None, str | None]:
         """A small mutable object and its ETag. With `or_none`, a damaged one reads as None."""

@@ -1,6 +1,7 @@
 """A segment: a batch of events as Zstandard-compressed JSON lines."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
+from compression import zstd
 from contextlib import aclosing
 from io import BytesIO
 from itertools import starmap
@@ -14,7 +15,6 @@ from hooklake.shared.event import Event
 from hooklake.shared.prefetch import each_of, prefetch
 from hooklake.shared.store import Entry, Store
 from hooklake.shared.threads import in_thread
-from hooklake.shared.zstd import zstd
 
 # A small segment may decompress to gigabytes, so it is read this many bytes at a time.
 BLOCK_BYTES = 4 * 2**20

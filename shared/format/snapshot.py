@@ -65,7 +65,7 @@ class FileSet(Struct, frozen=True):
     def commit_id(self) -> int:
         return commit_of(part_of(self.directory)) or 0
 
-    def overlaps(self, other: "FileSet") -> bool:
+    def overlaps(self, other: FileSet) -> bool:
         return self.first_window <= other.last_window and other.first_window <= self.last_window
 
     @property
@@ -95,7 +95,7 @@ class Settings(Struct, frozen=True):
     key_rule: str = ""
 
     @classmethod
-    def of(cls, source: Source) -> "Settings":
+    def of(cls, source: Source) -> Settings:
         # Copies are compared by their windows' starts, which may be a window further apart.
         return cls(
             (source.dedup_horizon + source.window) // MINUTE,
@@ -125,7 +125,7 @@ class Retention(Struct, frozen=True):
         in_grace = now < self.changed_at + RETENTION_GRACE
         return MINUTE * max(self.minutes, self.previous_minutes * in_grace)
 
-    def set_to(self, retention: timedelta, now: datetime) -> "Retention":
+    def set_to(self, retention: timedelta, now: datetime) -> Retention:
         if retention // MINUTE == self.minutes:
             return self
         return Retention(retention // MINUTE, self.at(now) // MINUTE, now)

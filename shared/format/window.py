@@ -1,9 +1,9 @@
 """A window is the UTC minute at which it starts."""
 
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-Window: TypeAlias = datetime
+Window = datetime
 
 BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -36,7 +36,7 @@ class WindowPartition(NamedTuple):
     minute: str
 
     @classmethod
-    def of(cls, window: Window) -> "WindowPartition":
+    def of(cls, window: Window) -> WindowPartition:
         return cls(window.date().isoformat(), f"{window.hour:02}", f"{window.minute:02}")
 
     @property

@@ -12,7 +12,7 @@ from hooklake.shared.payload.limits import Limits
 from hooklake.shared.payload.reader import POSITION, EventReader, as_text
 from hooklake.shared.payload.redaction import Redactor
 
-Headers = dict[str, str]
+type Headers = dict[str, str]
 
 
 class BatchReader:

@@ -18,7 +18,7 @@ from hooklake.shared.payload.spans import find_spans
 MAX_DEPTH = 512
 
 # A number with a fraction, and a boolean, come as their text. Objects and lists come as None.
-Value = str | int | None
+type Value = str | int | None
 
 _TOO_DEEP = f"the JSON is nested over {MAX_DEPTH} levels deep"
 _FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
@@ -94,7 +94,7 @@ class PathExtractor:
 class _LazyValues(Sequence[Value]):
     """Takes a pass over the text for each value that is asked for, which are usually few."""
 
-    def __init__(self, takes: Sequence["_Take"], text: bytes) -> None:
+    def __init__(self, takes: Sequence[_Take], text: bytes) -> None:
         self._takes, self._text = takes, text
 
     def __len__(self) -> int:

@@ -41,7 +41,7 @@ class Exploder:
                 around = {span: _around(text, span, [other for other, _ in lists])}
             yield item.join(around[span])
 
-    def _find_lists(self, text: bytes) -> Iterator[tuple[Span, "Exploder"]]:
+    def _find_lists(self, text: bytes) -> Iterator[tuple[Span, Exploder]]:
         for path, inner in self._lists.items():
             if self._hints[path] in text:
                 spans = find_spans(text, [path])

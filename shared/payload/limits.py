@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from hooklake.shared.errors import Unreadable
-
-T = TypeVar("T")
 
 MAX_EVENTS = 250_000
 MAX_COPIED_BYTES = 64 * 2**20
@@ -21,7 +19,7 @@ class Limits(NamedTuple):
     copied_bytes: int = MAX_COPIED_BYTES
     """The text that the events repeat: their headers, and what surrounds an exploded list."""
 
-    def counted(self, events: Iterable[T]) -> list[T]:
+    def counted[T](self, events: Iterable[T]) -> list[T]:
         """The events as a list. It reads at most one past the limit."""
         self.check(len(found := list(islice(events, self.events + 1))))
         return found

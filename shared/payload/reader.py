@@ -25,7 +25,7 @@ FIRST_YEAR = 1900
 
 # Its arguments are the values at the source's paths, the kept headers and the event's bytes.
 _Read = Callable[[Sequence[Value], dict[str, str], bytes], str | None]
-ContentFilter = Callable[[bytes], bytes]
+type ContentFilter = Callable[[bytes], bytes]
 _generated_ids: Iterator[str]
 
 

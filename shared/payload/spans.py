@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from hooklake.shared.jsonpath import JsonPath, Pattern, Step, after_step
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 
 STRING = rb'"(?:[^"\\]++|\\.?)*+"?'
 _SCALAR = re.compile(STRING + rb"|[^\s,\]}]*", re.DOTALL)

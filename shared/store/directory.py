@@ -10,13 +10,11 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 from hooklake.shared.disk import replacing
 from hooklake.shared.errors import Conflict, NotFound, StoreUnavailable
 from hooklake.shared.store.protocol import Entry, Versioned
-
-T = TypeVar("T")
 
 PAGE = 1000
 
@@ -75,7 +73,7 @@ class DirectoryStore:
     async def keeps_versions(self) -> bool:
         return False
 
-    async def _on_disk(self, key: str, action: Callable[[Path], T]) -> T:
+    async def _on_disk[T](self, key: str, action: Callable[[Path], T]) -> T:
         path = self._root / key
         try:
             return await asyncio.to_thread(action, path)

@@ -46,7 +46,7 @@ REMEDIES = {
 
 
 @asynccontextmanager
-async def open_s3(settings: StoreSettings) -> AsyncIterator["S3Store"]:
+async def open_s3(settings: StoreSettings) -> AsyncIterator[S3Store]:
     config = AioConfig(
         connect_timeout=5,
         read_timeout=30,
@@ -132,7 +132,7 @@ class S3Store:
         condition = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
         try:
             return await self._put(key, body, **condition)
-        except (Conflict, NotFound):
+        except Conflict, NotFound:
             # botocore sends a PUT again when its reply is lost, and that one meets the first.
             with suppress(NotFound):
                 if (current := await self.get(key)).body == body:

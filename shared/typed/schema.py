@@ -25,7 +25,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     retired: bool = False
 
     @classmethod
-    def blank(cls, field_id: int) -> "Field":
+    def blank(cls, field_id: int) -> Field:
         """What is left of a field whose name and path were erased or lost. Its id stays taken."""
         return cls(field_id, "", (), "varchar", retired=True)
 

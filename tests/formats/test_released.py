@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from compression import zstd
 from pathlib import Path
 
 import msgspec
@@ -19,7 +20,6 @@ from hooklake.shared.format.erasures import Erasure
 from hooklake.shared.format.segment import _Line
 from hooklake.shared.format.snapshot import FileSet, Snapshot
 from hooklake.shared.typed import Schema
-from hooklake.shared.zstd import zstd
 from tests.formats.record import ROWS
 from tests.support.world import eventually
 

@@ -1,5 +1,6 @@
 """Runs a view's own SQL on DuckDB, over the files that Trino would find in the fake catalog."""
 
+from compression import zstd
 from functools import cache
 
 import duckdb
@@ -12,7 +13,6 @@ from hooklake.query.embedded import duckdb_dialect
 from hooklake.shared.columns import VARCHAR
 from hooklake.shared.errors import QueryError
 from hooklake.shared.names import RelationNames
-from hooklake.shared.zstd import zstd
 
 ROOT = "s3://simulated/"
 NAMES = RelationNames.of("shop")
@@ -85,7 +85,7 @@ class Reader:
         if (key, body) not in self._files:
             try:
                 rows = _decode(table, key, body)
-            except (ValueError, OSError, zstd.ZstdError):
+            except ValueError, OSError, zstd.ZstdError:
                 rows = None
             else:
                 for name, value in zip(

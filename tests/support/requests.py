@@ -3,11 +3,11 @@
 import gzip
 import json
 import random
+from compression import zstd
 from typing import NamedTuple
 from urllib.parse import quote_plus
 
 from hooklake.shared.payload.limits import MAX_COPIED_BYTES, MAX_EVENTS
-from hooklake.shared.zstd import zstd
 from tests.support import costly
 
 SOURCE = {

@@ -1,10 +1,10 @@
 """Looks for a value in every object of a store, however it is encoded."""
 
 import io
+from compression import zstd
 
 import pyarrow.parquet as pq
 
-from hooklake.shared.zstd import zstd
 from tests.support.stores import keys_in
 
 

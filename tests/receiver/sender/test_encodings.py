@@ -4,12 +4,12 @@ import gzip
 import hashlib
 import json
 import tracemalloc
+from compression import zstd
 from urllib.parse import quote_plus
 
 import pytest
 
 from hooklake.receiver.sender import TooLarge, Unauthenticated
-from hooklake.shared.zstd import zstd
 from tests.receiver.sender.support import FORM, NOW, events, request, sender
 
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}

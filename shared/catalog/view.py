@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hooklake.shared.columns import FILE, INTEGER
 from hooklake.shared.format.columns import VIEW_COLUMNS, VIEW_TYPES
-from hooklake.shared.format.layout import PARQUET_NAME, SEGMENT_NAME
+from hooklake.shared.format.layout import SEGMENT_NAME
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State, have_id_hashes
 from hooklake.shared.format.window import Window, WindowPartition
@@ -20,6 +20,14 @@ from hooklake.shared.sql import identifier, literal, literals
 from hooklake.shared.typed import Field, trino_expression
 
 WINDOW_START = "CAST(dt || ' ' || hour || ':' || minute || ':00' AS timestamp(6))"
+
+# Trino reads every file in a directory, so the view leaves out the rows of foreign ones.
+IS_SEGMENT = f"regexp_extract(\"$path\", '/{SEGMENT_NAME}$') <> ''"
+# This runs for each row, where a regular expression would cost more than reading the row does.
+IS_NUMBERED_PARQUET = (
+    "\"$path\" LIKE '%.parquet' "
+    "AND rtrim(substr(\"$path\", 1, length(\"$path\") - 8), '0123456789') LIKE '%/'"
+)
 
 
 class Dialect(NamedTuple):
@@ -113,7 +121,7 @@ class RowsQuery:
         select = self._select(expressions, list(map(self._payload_value, self.fields)))
         raw = (
             f'(SELECT *, "$path" AS segment, {WINDOW_START} AS window_start FROM {self._names.raw} '
-            f"WHERE {_since(self.state.snapshot.raw_from)} AND {_named_like(SEGMENT_NAME)}) raw"
+            f"WHERE {_since(self.state.snapshot.raw_from)} AND {IS_SEGMENT}) raw"
         )
         return f"{select}\nFROM {raw if self.with_duplicates else self._first_copies(raw)}"
 
@@ -186,16 +194,16 @@ class RowsQuery:
     def _parquet_branches(
         self, windows: Sequence[FileSet], parts: Sequence[FileSet]
     ) -> list[_Branch]:
-        branches, names, own_files = [], self._names, _named_like(PARQUET_NAME)
+        branches, names = [], self._names
         if windows:
             raw_from = self.state.snapshot.raw_from
             between = f"{_since(windows[0].first_window)} AND NOT {_since(raw_from)}"
-            rows = f"{names.compacted} WHERE {between} AND {own_files}"
+            rows = f"{names.compacted} WHERE {between} AND {IS_NUMBERED_PARQUET}"
             # Computed from the partition's values, a filter on `window_start` prunes partitions.
             branches.append(_Branch(windows, rows, {"window_start": WINDOW_START}))
         if parts:
             live = literals(part.part_partition[1] for part in parts)
-            rows = f"{names.merged} WHERE part IN ({live}) AND {own_files}"
+            rows = f"{names.merged} WHERE part IN ({live}) AND {IS_NUMBERED_PARQUET}"
             clock = {
                 unit: f"lpad(CAST({unit}(window_start) AS varchar), 2, '0')"
                 for unit in ("hour", "minute")
@@ -233,8 +241,3 @@ class RowsQuery:
 def _since(window: Window) -> str:
     dt, hour, minute = map(literal, WindowPartition.of(window))
     return f"(dt > {dt} OR dt = {dt} AND (hour > {hour} OR hour = {hour} AND minute >= {minute}))"
-
-
-def _named_like(pattern: str) -> str:
-    """Trino reads every file in a directory, so the view leaves out the rows of foreign ones."""
-    return f"regexp_extract(\"$path\", '/{pattern}$') <> ''"

@@ -11,7 +11,7 @@ from hooklake.shared.format.window import BEGINNING, Window, WindowPartition
 
 SEGMENT_SUFFIX = ".jsonl.zst"
 SEGMENT_TIME = "%Y%m%dT%H%M%S%f"
-# The views use these two patterns too, so that they skip the rows of a foreign file.
+# The views check these two names too, so that they skip the rows of a foreign file.
 SEGMENT_NAME = r"[0-9]{8}T[0-9]{12}-[0-9a-f]+\.jsonl\.zst"
 PARQUET_NAME = r"[0-9]+\.parquet"
 

@@ -6,7 +6,7 @@ from statistics import median
 from bench.events import last_hour, segments
 from bench.rig import timed
 
-WARM_UPS, ROUNDS = 3, 5
+WARM_UPS, ROUNDS = 6, 5
 OPEN_EVENTS = 20_000
 
 

@@ -16,7 +16,7 @@ from hooklake.compactor.service import IDLE_POLLS
 from tests.support.servers import ROOT, Process, free_ports, virtual_environment
 from tests.support.usage import peak_mib
 
-ROUNDS = 3
+ROUNDS, ROUND_SECONDS = 7, 3
 TENZIR_VERSION = "6.20.0"
 
 
@@ -66,7 +66,8 @@ def tenzir(rig):
 def rates(rig, *loads):
     """The median rate of each pair of a URL and its bodies, taken in turns."""
     rounds = [
-        [flood(rig.directory, *load).accepted_a_second for load in loads] for _ in range(ROUNDS)
+        [flood(rig.directory, *load, seconds=ROUND_SECONDS).accepted_a_second for load in loads]
+        for _ in range(ROUNDS)
     ]
     return map(median, zip(*rounds, strict=True))
 

@@ -1,6 +1,7 @@
 """The commands and their options. Slow imports wait until a command runs."""
 
 import io
+import os
 import re
 import signal
 import sys
@@ -75,6 +76,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.stdout = sys.stdout or io.StringIO()  # There is none if the caller closed it.
     configure_stdout()
+    # Arrow's allocator keeps freed memory for a second, which adds a third to a compaction's peak.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "100")
     try:
         # Closing writes the last of the output, which may fail too.
         with sys.stdout:

@@ -67,7 +67,8 @@ async def steady(address, bodies, *, rate, seconds):
     async def send(request, due):
         reader, stream = idle.pop() if idle else await asyncio.open_connection(*address)
         stream.write(request)
-        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+        head = await reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200"), head
         replies.append((due, time.time() - due))
         idle.append((reader, stream))
 

@@ -31,6 +31,8 @@ CROWDED_OUT = "too many bodies are arriving at once"
 # aiohttp logs the text of a request that it cannot parse, and that may hold a credential.
 _SILENT = logging.Logger("aiohttp.server", logging.CRITICAL)
 
+type Pause = Callable[[], Awaitable[None]]
+
 
 class BodyDropped(Exception):
     """The body stalled, or was crowded out by others."""
@@ -174,16 +176,20 @@ class ClientConnection(web.RequestHandler):
         self.release()
         self.server.open.pop(self, None)
 
-    async def read_body(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
-        """Raises TooLarge, BodyDropped or BodyCutShort."""
+    async def read_body(
+        self, request: web.BaseRequest, limit_bytes: int, next_turn: Pause
+    ) -> bytes:
+        """Awaits `next_turn` between pieces. Raises TooLarge, BodyDropped or BodyCutShort."""
         try:
             if request.content.is_eof() and request.content.total_bytes <= limit_bytes:
                 return request.content.read_nowait()
-            return await self._read_as_it_arrives(request, limit_bytes)
+            return await self._read_as_it_arrives(request, limit_bytes, next_turn)
         except OSError, web.RequestPayloadError:
             raise BodyCutShort("the body was cut short") from None
 
-    async def _read_as_it_arrives(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
+    async def _read_as_it_arrives(
+        self, request: web.BaseRequest, limit_bytes: int, next_turn: Pause
+    ) -> bytes:
         if (request.content_length or 0) > limit_bytes:
             raise TooLarge.over(limit_bytes)
         if request.headers.get("Expect", "").lower() == "100-continue" and self.transport:
@@ -194,6 +200,9 @@ class ClientConnection(web.RequestHandler):
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit_bytes:
                     raise TooLarge.over(limit_bytes)
+                # Tiny chunks are slow to parse, and thousands more may have arrived already.
+                if not request.content.at_eof():
+                    await next_turn()
             return b"".join(chunks)
         except TimeoutError:
             raise BodyDropped(f"the body stalled for {STALL_SECONDS} s") from None

@@ -25,13 +25,17 @@ class FairReader:
         self._places = asyncio.Semaphore(REQUESTS_PER_TURN)
         self._paid_until = 0.0
 
-    async def give_way(self, request: Request, connection: ClientConnection) -> None:
-        """Let only a few requests start in each turn of the event loop.
+    async def next_turn(self) -> None:
+        """Let only a few requests go on in each turn of the event loop.
 
         A write takes a dozen turns, so a flood that made each turn long would hold up others.
         """
-        async with connection.droppable(request.body), self._places:
+        async with self._places:
             await asyncio.sleep(0)
+
+    async def give_way(self, request: Request, connection: ClientConnection) -> None:
+        async with connection.droppable(request.body):
+            await self.next_turn()
 
     async def read(
         self, request: Request, connection: ClientConnection, is_crowded: bool

@@ -60,7 +60,9 @@ class Hook:
         request = Request(http.method, url, token, query, http.headers, b"")
         batcher = self.intake.batcher
         try:
-            request.body = await connection.read_body(http, self.max_body_bytes)
+            request.body = await connection.read_body(
+                http, self.max_body_bytes, self._reader.next_turn
+            )
             if is_crowded:
                 await self._reader.give_way(request, connection)
             if not batcher.has_room(len(request.body)):

@@ -88,6 +88,21 @@ async def test_slow_requests_on_the_event_loop_leave_time_for_another_source(loc
     await flood
 
 
+async def test_a_body_in_tiny_chunks_is_read_a_few_thousand_at_a_turn(local, monkeypatch):
+    next_turn, turns = FairReader.next_turn, []
+    monkeypatch.setattr(
+        FairReader, "next_turn", lambda reader: turns.append(1) or next_turn(reader)
+    )
+    await local.start_receiver()
+    body = json.dumps({"id": "a", "text": "x" * 40_000}).encode()
+    chunked = head(body).replace(b"Content-Length: %d" % len(body), b"Transfer-Encoding: chunked")
+    async with socket_to(local) as (reply, stream):
+        stream.write(chunked + b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")
+        assert await reply.readline() == b"HTTP/1.1 200 OK\r\n"
+    assert len(turns) > 10
+    assert await local.ids() == ["a"]
+
+
 @pytest.mark.parametrize("pause", [0, 0.05], ids=["while waiting", "before waiting"])
 async def test_waiting_bodies_are_bounded_even_if_their_clients_hang_up(local, monkeypatch, pause):
     async def give_way(_, request, connection):

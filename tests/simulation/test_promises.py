@@ -108,6 +108,11 @@ def without_second_copies(patch):
     patch.setattr(log, "read_either", read_first)
 
 
+def without_file_names(patch):
+    patch.setattr(view, "IS_SEGMENT", "true")
+    patch.setattr(view, "IS_NUMBERED_PARQUET", "true")
+
+
 def without_strict_keys(patch):
     lenient = layout.Kind.SEGMENT.value.replace(layout.SEGMENT_NAME, r".*\.zst")
     patch.setitem(layout._PATTERNS, layout.Kind.SEGMENT, re.compile(lenient))
@@ -151,7 +156,7 @@ GUARDS = {
     ),
     "strict keys": (without_strict_keys, {"actions": ["add_foreign_files"]}, "never sent"),
     "file names in the view": (
-        setting(view, "_named_like", lambda _: "true"),
+        without_file_names,
         {"actions": ["add_foreign_files"]},
         "repeated|never sent",
     ),

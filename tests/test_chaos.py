@@ -129,19 +129,20 @@ async def test_no_answer_is_wrong_under_kills_and_a_frozen_store(cluster, long):
     await cluster.assert_nothing_is_lost()
 
 
-async def test_nothing_is_lost_while_trino_is_stopped(cluster, long):
+@pytest.mark.long
+async def test_nothing_is_lost_while_trino_is_stopped(cluster):
     async def faults():
-        await asyncio.sleep(20 if long else 3)
+        await asyncio.sleep(20)
         cluster.everything_answers = False
         cluster.trino.kill()
         cluster.faults.append("stop Trino")
         before = len(cluster.acknowledged)
         await seal_open_windows(cluster.world.log, await cluster.world.log.latest())
         await cluster.kill_a_service()
-        await asyncio.sleep(90 if long else 0)
+        await asyncio.sleep(90)
         await asyncio.to_thread(cluster.trino.start)
         assert len(cluster.acknowledged) > before
-        await asyncio.sleep(30 if long else 0)
+        await asyncio.sleep(30)
 
     await cluster.run(faults)
     assert cluster.audit.wrong == []

@@ -82,6 +82,7 @@ async def test_the_probe_names_the_setting_to_change(lakehouse, trino_section, c
         ("unregister_partition", False, "hive.metastore-cache-ttl"),
     ],
 )
+@pytest.mark.long
 async def test_the_probe_notices_a_statement_that_is_denied_or_does_nothing(
     lakehouse, statement, is_denied, setting
 ):
@@ -218,6 +219,7 @@ async def test_verify_and_repair_see_to_the_catalog(lakehouse):
     assert await lakehouse.query(ALL) == before
 
 
+@pytest.mark.long
 async def test_a_directory_copied_into_a_bucket_gives_the_same_rows_in_trino(
     local, s3_section, trino_section, tmp_path
 ):

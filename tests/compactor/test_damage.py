@@ -20,7 +20,7 @@ from hooklake.shared.typed import Schema
 from tests.support.stores import keys_in
 from tests.support.world import event_at
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long_on_trino]
 
 ROWS = "SELECT event_id, key, payload, body.size, n FROM webhook_shop_typed"
 BLOB = b"\xff" * 70_000
@@ -47,9 +47,10 @@ OBJECTS = {
 DAMAGES = ["missing", "empty", "cut short", "foreign JSON", "foreign copy"]
 # A segment is in no manifest, so nothing can tell that one is missing.
 CASES = [
-    (kind, how)
-    for kind in OBJECTS
-    for how in DAMAGES
+    # A short run damages each kind of object in one way or two, and takes the ways in turn.
+    pytest.param(kind, how, marks=pytest.mark.long if (row + column) % 4 else ())
+    for row, kind in enumerate(OBJECTS)
+    for column, how in enumerate(DAMAGES)
     if not (how == "missing" and "segment" in kind)
 ]
 ON_TRINO = [("window", "missing"), ("part", "foreign copy"), ("raw segment", "empty")]

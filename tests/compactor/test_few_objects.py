@@ -79,6 +79,7 @@ async def test_a_busy_window_ends_with_the_minute_and_no_reply_waits_for_the_nex
     assert await world.ids("NOT compacted AND minute = '01'") == ["next"]
 
 
+@pytest.mark.long_on_trino
 async def test_every_event_keeps_its_row_through_the_merges_of_a_day(world):
     world.clock.set("2026-03-01T10:00")
     rows, seen = "SELECT event_id, n, window_start, hour, minute FROM webhook_shop_typed", []

@@ -13,13 +13,13 @@ from tests.support.world import HOOKLAKE, event_at
 pytestmark = [pytest.mark.slow, pytest.mark.long_on_trino]
 
 CAP_MIB = 1024
-ALWAYS = "nested lists", "one exponent"
+ALWAYS = "one exponent"
 
 
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=() if name in ALWAYS else pytest.mark.long)
+        pytest.param(name, marks=() if name == ALWAYS else pytest.mark.long)
         for name in costly.VALUES
     ],
 )

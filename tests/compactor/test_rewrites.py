@@ -137,6 +137,7 @@ PAST += [{"at": 1735725600, "door": "open"}] * 2
 
 
 @pytest.mark.real_time
+@pytest.mark.long_on_trino
 async def test_importing_a_file_twice_gives_each_event_once_in_its_own_day(world, tmp_path):
     world.configure(shop={"time": "$.at"})
     now = datetime.now(UTC).isoformat()
@@ -219,6 +220,7 @@ async def test_a_command_killed_at_any_write_gives_the_same_result_when_run_agai
     assert writes > 5
 
 
+@pytest.mark.long_on_trino
 async def test_replay_sends_in_order_signed_afresh_and_resumes(world, aiohttp_server):
     received, refusing = [], {b'{"id": "b"}'}
 

@@ -14,6 +14,8 @@ from hooklake.files.formats import ReadOptions, parse_types
 from hooklake.files.register import register, unregister
 from hooklake.shared.errors import InputError
 
+pytestmark = pytest.mark.long_on_trino
+
 ID = UUID("0e3c7a52-6f1b-4c1e-9a55-2b7d8c9e0f11")
 END_OF_TIME = datetime.fromisoformat("9999-12-31 23:59:59.999999")
 NEW_YEAR = datetime.fromisoformat("2027-01-01")

@@ -202,6 +202,7 @@ PEAK = (
 
 
 @pytest.mark.slow
+@pytest.mark.long
 async def test_a_page_that_is_larger_than_the_memory_used_is_imported(local, tmp_path):
     event, count = json.dumps({"at": AT, "text": "x" * 100_000}), 7000
     with (path := tmp_path / "page.json").open("w") as file:

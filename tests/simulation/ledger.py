@@ -40,6 +40,7 @@ class Ledger:
             elif row["payload"] != self.payloads[event]:
                 yield f"the payload of {event} changed"
             elif row["compacted"] and "f1" in row:
-                typed = [value for name, value in row.items() if name[1:].isdecimal()]
-                if json.loads(row["payload"])["n"] not in typed:
+                typed = {value for name, value in row.items() if name[1:].isdecimal()}
+                # A column that began with text holds a number as its text.
+                if not typed & {n := json.loads(row["payload"])["n"], str(n)}:
                     yield f"a typed value of {event} missing"

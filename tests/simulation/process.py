@@ -29,7 +29,7 @@ class Process:
 
     async def request(self, operation, key, request, error, outages):
         run, writes = self.run, operation not in READS
-        fault = run.fault(writes=writes, store=error is StoreUnavailable)
+        fault = run.fault(key, writes=writes, store=error is StoreUnavailable)
         if fault in ("refuse", "lose reply", "slow"):
             self.troubled_until = seconds() + 25
         await self._pause(fault == "freeze before", fault == "crash before")

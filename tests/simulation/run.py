@@ -49,8 +49,12 @@ class BrokenPromise(AssertionError):
 
 
 class Run:
-    def __init__(self, seed, directory, *, delete_after=DELETE_AFTER, actions=None, **settings):
+    def __init__(
+        self, seed, directory, *, delete_after=DELETE_AFTER, actions=None, stall="", **settings
+    ):
+        """A compactor often freezes just before it writes a key that starts with `stall`."""
         self.seed, self.directory, self.delete_after = seed, directory, delete_after
+        self.stall = stall
         self.random = rng = random.Random(seed)
         self.actions = rng.sample(ACTIONS, 3) if actions is None else actions
         shop = {
@@ -81,7 +85,10 @@ class Run:
     def within(self, outages, margin=0):
         return any(start <= seconds() < end + margin for start, end in outages)
 
-    def fault(self, *, writes, store):
+    def fault(self, key, *, writes, store):
+        stalls = self.stall and writes and str(key).startswith(self.stall)
+        if stalls and seconds() < TROUBLE_END and self.random.random() < 0.3:
+            return "freeze before"
         kinds = ["freeze before", "freeze after"]
         kinds += ["crash before", "crash after"] if writes else []
         kinds += ["refuse", "lose reply", "slow"] if store else []

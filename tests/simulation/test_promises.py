@@ -135,7 +135,11 @@ def setting(target, name, value):
 GUARDS = {
     "seal check": (without_seal_check, {"actions": []}, "missing"),
     "delete_after": (lambda _: None, {"actions": [], "delete_after": timedelta(0)}, "missing"),
-    "commit condition": (without_commit_condition, {"actions": []}, "missing|repeated|left"),
+    "commit condition": (
+        without_commit_condition,
+        {"actions": [], "stall": "shop/snapshot/snapshot-"},
+        "missing|repeated|left",
+    ),
     "invariants": (
         setting(log, "broken_invariants", lambda *_, **__: ()),
         {"actions": ["commit_a_bug"]},

@@ -14,6 +14,7 @@ GROWTH = 4
 # Compaction waits for a merge, so these bound how long a merge takes.
 PART_BYTES = 256 * 2**20
 FINISHED_PART_BYTES = 2 * 2**30
+PARTS_PER_RETYPING = 32
 MERGE_DELAY = 10 * MINUTE  # A day's last window is compacted by then, so it is merged once.
 
 
@@ -34,6 +35,16 @@ def next_merge(state: State, now: datetime) -> Sequence[FileSet]:
         if due or windows:
             return due
     return ()
+
+
+def next_retyping(state: State) -> list[Sequence[FileSet]]:
+    """The stale file sets to write again in one commit, newest first, in runs that become parts."""
+    damaged_days = {each.day for each in state.file_sets if state.snapshot.is_damaged(each)}
+    stale = [each for each in state.stale if each.day not in damaged_days]
+    if stale and stale[-1] in state.windows and (day := state.windows[0].day) not in damaged_days:
+        return [next(_runs([each for each in state.windows if each.day == day], PART_BYTES))]
+    parts = [each for each in reversed(stale) if each not in state.windows][:PARTS_PER_RETYPING]
+    return [[part] for part in next(_runs(parts, PART_BYTES))]
 
 
 def _runs(file_sets: Sequence[FileSet], limit_bytes: int) -> Iterator[list[FileSet]]:

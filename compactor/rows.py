@@ -90,7 +90,7 @@ async def without_erased(erasures: Erasures, rows: pa.Table) -> pa.Table:
     return await asyncio.to_thread(kept) if erasures else rows
 
 
-def with_fields(rows: pa.Table, values: dict[str, pa.Array], highest_id: int) -> pa.Table:
+def with_fields(rows: pa.Table, values: dict[str, pa.Array], last_id: int) -> pa.Table:
     """Replace the typed columns."""
-    rows = with_columns(rows, fields=highest_id).select(ROW_SCHEMA.names)
+    rows = with_columns(rows, fields=last_id).select(ROW_SCHEMA.names)
     return pa.table([*rows.columns, *values.values()], names=[*rows.column_names, *values])

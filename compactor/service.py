@@ -22,6 +22,8 @@ from hooklake.shared.tasks import Tasks
 
 # With nothing to do, the wait between passes grows to this many polls.
 IDLE_POLLS = 12
+# A source with no events yet waits less, so that its first columns come within a minute.
+NEW_SOURCE_POLLS = 4
 PASSES_AT_ONCE = 8
 LOOP_METRICS = [
     ("compaction_lag_seconds", "lag_seconds", "How long ago the oldest raw window ended"),
@@ -121,7 +123,9 @@ class _SourceLoop:
             # The jitter spreads sources, and the compactors that share one, over a poll.
             wait = min(polls * self._poll_seconds, seconds_to_edge)
             await asyncio.sleep(wait + random.uniform(0, self._poll_seconds / 5))
-            polls = min(2 * polls, IDLE_POLLS)
+            state = self.compactor.state
+            is_new = not (state and state.file_sets)
+            polls = min(2 * polls, NEW_SOURCE_POLLS if is_new else IDLE_POLLS)
 
     async def _pass(self) -> float | None:
         """Return how long it is until the open window can be sealed, or None to try again soon."""
@@ -130,6 +134,8 @@ class _SourceLoop:
             if time.monotonic() > self._idle_until or not await self.compactor.is_idle():
                 await self.compactor.run(wait=False)
                 self._idle_until = time.monotonic() + self._idle_seconds
+            if self.compactor.has_stale_history:
+                return None
             # A window that has segments may be busy by the end of the minute.
             length = MINUTE if self.compactor.raw_windows else self._source.window
             edge = end_of(started - GRACE, length) + GRACE

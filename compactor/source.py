@@ -12,7 +12,8 @@ import structlog
 from hooklake.compactor.cleanup import clean_up
 from hooklake.compactor.delete_timer import Cleaner
 from hooklake.compactor.lease import Busy, Lease
-from hooklake.compactor.merges import next_merge
+from hooklake.compactor.merges import next_merge, next_retyping
+from hooklake.compactor.preview import Preview
 from hooklake.compactor.readmit import late_segments, readmit, stranded_segments
 from hooklake.compactor.rewrites.expire import expire
 from hooklake.compactor.scrub import Scrubber
@@ -54,8 +55,9 @@ class SourceCompactor:
         self.raw_windows: list[Window] = []
         self.published = False
         self._refusals: list[str] = []
-        self._registered_windows: list[Window] = []
+        self._listed: dict[Window, list[Entry]] = {}
         self._windows = WindowCompactor(log)
+        self._preview = Preview(log, self._windows.erasures_of)
         self._scrubber = Scrubber(log)
         self._configured = self._overruled = False
         self._logger = logger.bind(source=log.source.name)
@@ -63,24 +65,29 @@ class SourceCompactor:
     async def run(self, *, now: bool = False, wait: bool = True) -> State:
         """Return once the views show all that was due, and with `now` the open window too.
 
-        Without `wait`, raise `Busy` if there is work and another compactor is at it.
+        Without `wait`, raise `Busy` if there is work and another compactor is at it, and
+        take only one step through a stale history, so that other sources get their turn.
         """
         async with Lease(self.log, wait=wait) as lease:
             if now:
                 # Late events go to the open window, so they must get there before it closes.
                 if await late_segments(self.log):
-                    await _until_current(partial(self._pass, lease))
+                    await _until_current(partial(self._pass, lease, wait=wait))
                 await seal_open_windows(self.log, await self.log.latest())
-            return await _until_current(partial(self._pass, lease))
+            return await _until_current(partial(self._pass, lease, wait=wait))
 
     def check_views(self) -> None:
         """Raise if the catalog refused a view on the last pass."""
         if self._refusals:
             raise ConfigError(self._refusals[0])
 
+    @property
+    def has_stale_history(self) -> bool:
+        return bool(self.state and next_retyping(self.state))
+
     async def is_idle(self) -> bool:
         """Whether nothing has been stored or committed since the last pass."""
-        if not (self.state and self.published) or self.raw_windows:
+        if not (self.state and self.published) or self.raw_windows or self.has_stale_history:
             return False
         snapshot = self.state.snapshot
         if any((await self.log.raw_windows(snapshot.raw_from, limit=1)).values()):
@@ -121,7 +128,7 @@ class SourceCompactor:
 
         return await self.exclusively(delete)
 
-    async def _pass(self, lease: Lease) -> State:
+    async def _pass(self, lease: Lease, *, wait: bool) -> State:
         """A step that fails holds up no other. The first failure is raised at the end."""
         state, failures = await self.log.latest(), list[Exception]()
 
@@ -141,7 +148,8 @@ class SourceCompactor:
                     return True
             return False
 
-        steps = self._scrub, self._configure, self._compact, self._readmit
+        steps = self._scrub, self._configure, self._compact, self._readmit, self._add_columns
+        may_retype = True
         while True:
             for step in (*steps, partial(self._merge, large=False), self._expire):
                 while await take(step):
@@ -149,8 +157,11 @@ class SourceCompactor:
             shown_before, shown = await self._publish(state, claim, failures)
             await self.cleaner.step(state, claim, shown_before=shown_before, shown=shown)
             # A large merge takes a while, so each comes just after a swap and is followed by one.
-            if not await take(partial(self._merge, large=True)):
+            if await take(partial(self._merge, large=True)):
+                continue
+            if not (may_retype and await take(self._retype)):
                 break
+            may_retype = wait
         if failures:
             raise failures[0]
         return state
@@ -198,7 +209,7 @@ class SourceCompactor:
 
     async def _list_raw(self, state: State) -> dict[Window, list[Entry]]:
         listed = await self.log.raw_windows(state.snapshot.raw_from, limit=SEGMENTS_PER_COMMIT)
-        self._registered_windows = list(listed)
+        self._listed = listed
         self.raw_windows = [window for window in listed if listed[window]]
         return listed
 
@@ -228,6 +239,18 @@ class SourceCompactor:
                     f"{self.log.store.url(unreadable[0])} cannot be read: run `hooklake repair`"
                 )
         return None
+
+    async def _add_columns(self, state: State, claim: Claim) -> State | None:
+        return await self._preview.step(state, self._listed, claim)
+
+    async def _retype(self, state: State, claim: Claim) -> State | None:
+        if not (runs := next_retyping(state)):
+            return None
+        await claim()
+        transaction = Transaction(self.log, state)
+        for run in runs:
+            await transaction.merge(run)
+        return await transaction.commit("retype")
 
     async def _merge(self, state: State, claim: Claim, *, large: bool) -> State | None:
         due = next_merge(state, await self.log.store.now())
@@ -260,7 +283,7 @@ class SourceCompactor:
                 self._logger.error("a view was refused", reason=refusal)
             self._refusals = refusals
             if self.raw_windows:
-                await self.publisher.sync_raw(self._registered_windows)
+                await self.publisher.sync_raw(self._listed)
             self.published = not refusals
             return before or 0, state.snapshot.id
         if not isinstance(failures[-1], EngineUnavailable):

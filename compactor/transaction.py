@@ -6,17 +6,20 @@ from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hooklake.compactor.hashes import with_hashes
 from hooklake.compactor.parquet.file_sets import write_file_set
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rows import with_columns, with_fields, with_own_blobs
-from hooklake.compactor.typed.evolve import evolve_schema, with_unseen_rows
-from hooklake.compactor.typed.scan import TooWide, extract
+from hooklake.compactor.typed.evolve import evolve_schema
+from hooklake.compactor.typed.scan import TooWide
+from hooklake.compactor.typed.stored import carried_over
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import DAY, MINUTE, Window
 from hooklake.shared.payload.reader import content_filter
+from hooklake.shared.typed.schema import TOO_WIDE
 
 
 class Transaction:
@@ -30,7 +33,6 @@ class Transaction:
         self.damage = list(base.snapshot.damage)
         self.added_rows = 0
         """The rows added less those removed. The log checks the files against this."""
-        self._typed = base.snapshot.settings.typed
         self._without_ignored = content_filter(log.source)
 
     async def stamp_new_rows(self, rows: pa.Table) -> pa.Table:
@@ -40,22 +42,16 @@ class Transaction:
 
     async def derived(self, rows: pa.Table) -> pa.Table:
         """Work out the hashes and the typed columns, and evolve the schema."""
-        rows = await asyncio.to_thread(with_hashes, rows, self._without_ignored)
-        if not self._typed:
-            return with_fields(rows, {}, 0)
-        payloads, max_columns = rows["payload"].combine_chunks(), self.log.source.max_columns
-        try:
-            self.schema, values = await asyncio.to_thread(
-                evolve_schema, self.schema, max_columns, payloads
-            )
-        except TooWide:
-            return self._left_to_the_views(rows)
-        return with_fields(rows, values, len(self.schema.fields))
+        return await self._typed(await asyncio.to_thread(with_hashes, rows, self._without_ignored))
 
     async def stored(self, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
         """The stored rows, with the typed columns of the current schema."""
         async for rows in self.as_stored(file_sets):
-            yield await self._with_live_fields(rows) if self._typed else with_fields(rows, {}, 0)
+            schema = self.schema
+            if schema.rules.stores_values and schema.is_stored_in(pc.min(rows["fields"]).as_py()):
+                yield with_fields(rows, carried_over(schema, rows), schema.last_id)
+            else:
+                yield await self._typed(rows)
 
     async def as_stored(self, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
         """The stored rows, with whichever typed columns they had."""
@@ -66,21 +62,15 @@ class Transaction:
                 rows = await asyncio.to_thread(with_hashes, rows, self._without_ignored)
             yield rows
 
-    async def _with_live_fields(self, rows: pa.Table) -> pa.Table:
-        values, live = {name: rows[name] for name in rows.column_names}, self.schema.live
-        if missing := [field for field in live if field.stored not in values]:
-            payloads = rows["payload"].combine_chunks()
-            try:
-                values |= await asyncio.to_thread(extract, missing, payloads, to_store=True)
-            except TooWide:
-                return self._left_to_the_views(rows)
-        typed = {field.stored: values[field.stored] for field in live}
-        return with_fields(rows, typed, len(self.schema.fields))
-
-    def _left_to_the_views(self, rows: pa.Table) -> pa.Table:
-        """The rows without typed values, which the views then take from their payloads."""
-        self.schema = with_unseen_rows(self.schema)
-        return with_fields(rows, {}, 0)
+    async def _typed(self, rows: pa.Table) -> pa.Table:
+        """The views take the values of rows that store none from their payloads."""
+        if not self.schema.rules.stores_values:
+            return with_fields(rows, {}, 0)
+        try:
+            self.schema, values = await asyncio.to_thread(evolve_schema, self.schema, rows)
+        except TooWide:
+            return with_fields(rows, {}, TOO_WIDE)
+        return with_fields(rows, values, self.schema.last_id)
 
     async def add_window(self, window: Window, chunks: AsyncIterable[pa.Table]) -> None:
         directory = self.log.layout.new_window(window, self.base.next_id)

@@ -85,7 +85,7 @@ class WindowCompactor:
         listed = await self._log.raw_windows(state.snapshot.raw_from, before=until)
         windows = list(filter(listed.get, listed))
 
-        seen, erasures = await self._seen_ids(state), await self._erasures_of(state)
+        seen, erasures = await self._seen_ids(state), await self.erasures_of(state)
         transaction = Transaction(self._log, state)
         segments_from = state.snapshot.segments_from
 
@@ -117,7 +117,7 @@ class WindowCompactor:
         self._seen = seen, state
         return state
 
-    async def _erasures_of(self, state: State) -> Erasures:
+    async def erasures_of(self, state: State) -> Erasures:
         version = state.erasure_keys, state.snapshot.active_fallbacks
         if not self._erasures or self._erasures[0] != version:
             self._erasures = version, await read_erasures(self._log, state)

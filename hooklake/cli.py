@@ -242,9 +242,18 @@ def status(
 
 
 @app.command()
-def schema(source: OneSource, format: FormatOption = TABLE, config: ConfigFile = CONFIG) -> None:
-    """List a source's typed columns."""
-    _with_lake(config, lambda lake: commands.reports.schema(lake, source, format))
+def schema(
+    source: OneSource,
+    kind: Annotated[str | None, Argument(metavar="[KIND]", help="Of this kind's view.")] = None,
+    only: Annotated[
+        Literal["columns", "kinds", "left-out"] | None,
+        Option(help="One of the lists. In JSON or CSV, columns is the default."),
+    ] = None,
+    format: FormatOption = TABLE,
+    config: ConfigFile = CONFIG,
+) -> None:
+    """List a source's columns, its kinds, and the fields that have no column."""
+    _with_lake(config, lambda lake: commands.schema.schema(lake, source, kind, only, format))
 
 
 @app.command()

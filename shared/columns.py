@@ -146,6 +146,7 @@ VARCHAR = Scalar("VARCHAR")
 VARBINARY = Scalar("VARBINARY")
 DATE = Scalar("DATE")
 TIMESTAMP = Timestamp()
+ZONED_TIMESTAMP = Timestamp(zoned=True)
 # Parquet's FILE type refers to bytes. Spark matches these fields by position, so keep the order.
 _FILE_FIELDS = {"uri": VARCHAR, "offset": BIGINT, "size": BIGINT}
 _FILE_FIELDS |= {"content_type": VARCHAR, "checksum": VARCHAR, "inline": VARBINARY}

@@ -15,6 +15,8 @@ class Descent(Enum):
 
 
 ANY_DEPTH = Descent.ANY_DEPTH
+# In the path of a field, this position stands for each item of a list.
+EACH = -1
 
 Step = str | int
 type JsonPath = tuple[Step, ...]
@@ -82,6 +84,13 @@ def covers(patterns: Collection[Pattern], path: JsonPath) -> bool:
     return () in patterns or (bool(path) and covers(after_step(patterns, path[0]), path[1:]))
 
 
+def reaches_into(patterns: Collection[Pattern], path: JsonPath) -> bool:
+    """Whether a pattern may name a value that lies within the one at the path."""
+    for step in path:
+        patterns = after_step(filter(None, patterns), step)
+    return any(patterns)
+
+
 def _step_at(text: str, at: int) -> tuple[PatternStep, int]:
     match = _STEP.match(text, at)
     if not match:
@@ -96,7 +105,7 @@ def _step_at(text: str, at: int) -> tuple[PatternStep, int]:
 
 
 def _render_step(step: PatternStep) -> str:
-    if step is ...:
+    if step is ... or step == EACH:
         return "[*]"
     if step is ANY_DEPTH:
         return ".."

@@ -1,6 +1,7 @@
 """Reads Trino's type text, in any letter case: `array(row(a bigint, "b c" varchar))`."""
 
 import re
+from functools import lru_cache
 
 from hooklake.shared.columns import (
     SCALARS,
@@ -28,6 +29,7 @@ MULTI_WORD_TYPE = re.compile(
 )
 
 
+@lru_cache
 def parse_type(text: str, *, depth: int = 0) -> ColumnType:
     """A well-formed type that the model does not know is `Text`."""
     text = text.strip()

@@ -1,7 +1,8 @@
 """Writes events as a file set, and gathers what its manifest entry says about them."""
 
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator
+import sys
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from datetime import UTC, datetime
 from typing import IO
 
@@ -41,23 +42,37 @@ def extremes(times: pa.ChunkedArray) -> list[datetime]:
     return [time.replace(tzinfo=UTC) for time in pc.min_max(times).as_py().values()]
 
 
+def _leaves(field: pa.Field, prefix: str = "") -> Iterator[str]:
+    """The paths by which Parquet knows the values of a column."""
+    path = f"{prefix}{field.name}"
+    if pa.types.is_struct(field.type):
+        for member in field.type:
+            yield from _leaves(member, f"{path}.")
+    elif pa.types.is_list(field.type):
+        yield from _leaves(field.type.value_field.with_name("element"), f"{path}.list.")
+    else:
+        yield path
+
+
 class _EventWriter(ParquetWriter):
     def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
+        leaves = [leaf for field in schema if field.name not in BULKY for leaf in _leaves(field)]
         super().__init__(
             file,
             schema,
             compression_level=1,
-            use_dictionary=[name for name in schema.names if name not in UNIQUE],
-            write_statistics=[name for name in schema.names if name not in BULKY],
+            use_dictionary=[name for name in leaves if name not in UNIQUE],
+            write_statistics=leaves,
             write_page_checksum=True,
             store_schema=False,
         )
-        self._duplicates = self._differing = self._fields = 0
+        self._duplicates = self._differing = 0
+        self._fields = sys.maxsize
 
     def add(self, rows: pa.Table) -> None:
         self._duplicates += pc.sum(rows["duplicate"]).as_py()
         self._differing += pc.sum(rows["differs"]).as_py()
-        self._fields = self._fields or rows["fields"][0].as_py()
+        self._fields = min(self._fields, pc.min(rows["fields"]).as_py())
         super().add(rows)
         # A large event takes many times its size at each stage, so the stages must not overlap.
         if (pc.max(pc.binary_length(rows["payload"])).as_py() or 0) > LARGE_PAYLOAD_BYTES:

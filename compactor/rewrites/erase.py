@@ -1,17 +1,18 @@
-"""Removes events for good: their rows, and the names of columns that only they brought."""
+"""Removes events for good: their rows, and the columns and kinds that only they brought."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
 
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.compactor.typed.documents import slices
+from hooklake.compactor.typed.kinds import KIND_SOURCES, kinds_of
 from hooklake.shared.errors import Damaged
 from hooklake.shared.format import erasures
 from hooklake.shared.format.erasures import Erasure, event_digest
@@ -19,7 +20,9 @@ from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
 from hooklake.shared.format.window import day_of
 from hooklake.shared.jsonpath import JsonPath
-from hooklake.shared.typed import Field, Schema
+from hooklake.shared.typed import Schema
+from hooklake.shared.typed.rules import Rules
+from hooklake.shared.typed.schema_builder import without
 
 type Identity = tuple[str, str | None]
 """An event's id and key."""
@@ -45,29 +48,29 @@ async def erase(
         windows = rows["window_start"].filter(_matches(rows, events)).unique().to_pylist()
         days.update(day_of(window.replace(tzinfo=UTC)) for window in windows)
 
-    rewrite, schema = Rewrite(log, state), state.schema
-    named = {field.path for field in schema.fields if field.name} | {*schema.passed_over}
-    erased_paths: set[JsonPath] = set()
+    rewrite, erased = Rewrite(log, state), _Names()
 
     async def kept(day: datetime, file_sets: Sequence[FileSet]) -> AsyncIterator[pa.Table]:
+        nonlocal erased
         async for rows in rewrite.stored(file_sets):
             matches = _matches(rows, events)
-            payloads = rows["payload"].filter(matches)
-            rewrite.added_rows -= len(payloads)
-            for payload in payloads.drop_null().to_pylist():
+            gone = rows.select(KIND_SOURCES).filter(matches)
+            rewrite.added_rows -= len(gone)
+            for payload in gone["payload"].drop_null().to_pylist():
                 records.append(Erasure(erasures.payload_digest(payload), settings.id_rule))
-            erased_paths.update(await asyncio.to_thread(_paths_in, payloads, named - erased_paths))
+            others = _Names.of(rewrite.schema) - erased
+            erased += await asyncio.to_thread(others.found_in, gone, rewrite.schema.rules)
             yield rows.filter(pc.invert(matches))
 
     await rewrite.edit(days, kept)
     # A sender may use personal data as a JSON key, and a column is named after its key.
-    unused = erased_paths - {()}
+    unused, rules = erased, rewrite.schema.rules
     newest_first = reversed(rewrite.parts + rewrite.windows if unused else ())
-    async with aclosing(read_rows(log.store, newest_first, ["payload"])) as chunks:
+    async with aclosing(read_rows(log.store, newest_first, KIND_SOURCES)) as chunks:
         async for rows in chunks:
-            if not (unused := unused - await asyncio.to_thread(_paths_in, rows["payload"], unused)):
+            if not (unused := unused - await asyncio.to_thread(unused.found_in, rows, rules)):
                 break
-    rewrite.schema = _without_paths(schema, unused)
+    rewrite.schema = without(rewrite.schema, unused.paths, unused.kinds)
 
     until = snapshot.raw_from + settings.dedup_lookback
     fallbacks = dict.fromkeys([settings.id_rule, settings.key_rule] if events else [], until)
@@ -86,20 +89,33 @@ def _matches(rows: pa.Table, events: Collection[Identity]) -> pa.BooleanArray:
     return pa.array(map(events.__contains__, identities), pa.bool_())
 
 
-def _paths_in(payloads: pa.ChunkedArray, paths: set[JsonPath]) -> set[JsonPath]:
-    """Those of the paths at which some payload has a value."""
-    left = set(paths)
-    for documents in slices(payloads, paths):
-        if not (left := {path for path in left if not documents.at(path).filled}):
-            break
-    return paths - left
+@dataclass(frozen=True)
+class _Names:
+    """What a schema has taken from its events."""
 
+    paths: frozenset[JsonPath] = frozenset()
+    kinds: frozenset[str] = frozenset()
 
-def _without_paths(schema: Schema, paths: set[JsonPath]) -> Schema:
-    """A pin stays, since its name and path come from the config."""
-    fields = tuple(
-        Field.blank(field.id) if field.path in paths and not field.pinned else field
-        for field in schema.fields
-    )
-    passed_over = tuple(path for path in schema.passed_over if path not in paths)
-    return replace(schema, fields=fields, passed_over=passed_over)
+    @classmethod
+    def of(cls, schema: Schema) -> _Names:
+        paths = {field.path for table in schema.tables for field in table.fields}
+        paths |= {each.path for table in schema.tables for each in table.left_out}
+        return cls(frozenset(paths) - {()}, frozenset(kind.value for kind in schema.kinds))
+
+    def found_in(self, rows: pa.Table, rules: Rules) -> _Names:
+        """Those of the paths at which some row has a value, and of the kinds that some row is."""
+        left = self.paths
+        for documents in slices(rows["payload"], self.paths) if left else ():
+            if not (left := frozenset(path for path in left if not documents.at(path).filled)):
+                break
+        kinds = kinds_of(rules, rows).unique().to_pylist() if self.kinds else ()
+        return _Names(self.paths - left, self.kinds.intersection(kinds))
+
+    def __add__(self, other: _Names) -> _Names:
+        return _Names(self.paths | other.paths, self.kinds | other.kinds)
+
+    def __sub__(self, other: _Names) -> _Names:
+        return _Names(self.paths - other.paths, self.kinds - other.kinds)
+
+    def __bool__(self) -> bool:
+        return bool(self.paths or self.kinds)

@@ -1,6 +1,5 @@
 """Makes a new snapshot from the Parquet files, for a source whose history is lost."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -14,22 +13,22 @@ from msgspec.structs import replace
 
 from hooklake.compactor.aside import set_aside
 from hooklake.compactor.parquet.file_sets import extremes
-from hooklake.compactor.parquet.reader import ParquetReader, read_rows
+from hooklake.compactor.parquet.reader import ParquetReader
 from hooklake.compactor.parquet.writer import FILE_COUNT
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.compactor.rows import without_erased
-from hooklake.compactor.typed.evolve import apply_pins, evolve_schema
-from hooklake.compactor.typed.scan import TooWide
 from hooklake.compactor.verify import witnessed_id
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.erasures import Erasure, Erasures, decode_erasures, write_erasures
 from hooklake.shared.format.layout import directory_of
 from hooklake.shared.format.log import SourceLog
-from hooklake.shared.format.snapshot import DataFile, FileSet, Snapshot, State
+from hooklake.shared.format.snapshot import DataFile, FileSet, State
 from hooklake.shared.format.window import MINUTE
 from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry
-from hooklake.shared.typed import Field, Schema
+from hooklake.shared.typed import Schema
+from hooklake.shared.typed.rules import Rules
+from hooklake.shared.typed.schema_builder import with_rules
 
 ID_GAP = 1000
 
@@ -74,8 +73,11 @@ async def recover(log: SourceLog, say: Callable[[str], None]) -> State:
         damage=(),
     )
     highest = max((file.fields for file_set in file_sets for file in file_set.files), default=0)
-    schema = await _stored_schema(log, schema_ids, highest)
-    schema = schema or await _inferred_schema(log, last, file_sets, highest, say)
+    stored = await _stored_schema(log, schema_ids, highest)
+    # The files may be of other commits than the schema, so their values are all read again.
+    schema = with_rules(stored or Schema(ids_taken=highest + ID_GAP), Rules.of(log.source))
+    if file_sets and schema.rules.stores_values and not stored:
+        say("inferring the typed columns again, so their names and types may change")
     state = await _commit(log, State(snapshot, (), file_sets, schema))
     say(
         f"recovered {state.events:,} events from the Parquet files, as snapshot {state.snapshot.id}"
@@ -163,30 +165,9 @@ async def _stored_schema(log: SourceLog, schema_ids: set[int], highest: int) -> 
     """The newest schema that can be read and has the fields up to `highest`."""
     for schema_id in sorted(schema_ids, reverse=True):
         with suppress(NotFound, Damaged):
-            if len((schema := await log.schema(schema_id)).fields) >= highest:
+            if (schema := await log.schema(schema_id)).last_id >= highest:
                 return schema
     return None
-
-
-async def _inferred_schema(
-    log: SourceLog,
-    last: Snapshot,
-    file_sets: tuple[FileSet, ...],
-    highest: int,
-    say: Callable[[str], None],
-) -> Schema:
-    """The stored typed values have lost their names, so new fields read the payloads instead."""
-    schema = Schema(tuple(map(Field.blank, range(1, highest + 1))), bool(file_sets), ((),))
-    if last.settings.typed and file_sets:
-        schema = apply_pins(schema, log.source.columns)
-        async for rows in read_rows(log.store, file_sets, ["payload"]):
-            payloads = rows["payload"].combine_chunks()
-            with suppress(TooWide):
-                schema, _ = await asyncio.to_thread(
-                    evolve_schema, schema, log.source.max_columns, payloads
-                )
-        say("inferred the typed columns again, so their names and types may have changed")
-    return schema
 
 
 async def readable_erasures(log: SourceLog) -> list[Erasure]:

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hooklake.compactor.arrow import to_arrow
-from hooklake.compactor.typed.decode import NumberText, Unparsed, scalar_text
+from hooklake.compactor.typed.decode import INTEGERS, NumberText, Unparsed, scalar_text
 from hooklake.compactor.typed.documents import Values
 from hooklake.compactor.typed.jsontext import json_texts
 from hooklake.shared.payload.times import parse_time
@@ -20,7 +22,7 @@ from hooklake.shared.typed.schema import Field
 
 CONTAINERS = dict, list, Unparsed
 STRINGS = pa.list_(pa.string())
-INTEGERS = pa.list_(pa.int64())
+BIGINTS = pa.list_(pa.int64())
 EPOCH_SECONDS = r"\A[0-9]{10}\z"
 RFC_3339 = (
     rf"\A{patterns.DATE}T([01][0-9]|2[0-3])(:[0-5][0-9]){{2}}(\.[0-9]{{1,6}})?"
@@ -30,6 +32,14 @@ RFC_3339 = (
 
 def array_of(field: Field, values: Values) -> pa.Array:
     """Null where the payload has no value, or one that does not fit."""
+    if field.members:
+        return _rows(field, values)
+    if (key := (field.declared, field.parses, field.sibling_of is None)) not in values.arrays:
+        values.arrays[key] = _array_of(field, values)
+    return values.arrays[key]
+
+
+def _array_of(field: Field, values: Values) -> pa.Array:
     if field.parses:
         fitting = _parsed(values, field.declared)
     else:
@@ -46,8 +56,8 @@ def array_of(field: Field, values: Values) -> pa.Array:
     return pc.coalesce(_texts(Values(mismatches)), json_texts(containers))
 
 
-def is_bigint(item: object) -> bool:
-    return type(item) is int and -(2**63) <= item < 2**63
+def is_bigint(item: Any) -> bool:
+    return type(item) in INTEGERS and -(2**63) <= item < 2**63
 
 
 def _booleans(values: Values) -> pa.Array:
@@ -68,10 +78,10 @@ def _doubles(values: Values) -> pa.Array:
     return pa.array(list(map(_double, values.items)), pa.float64())
 
 
-def _double(item: object) -> float | None:
+def _double(item: Any) -> float | None:
     if type(item) is NumberText:
         return number if math.isfinite(number := float(item)) else None
-    if type(item) is int and abs(item) < patterns.DOUBLE_INTEGER_BOUND:
+    if type(item) in INTEGERS and abs(item) < patterns.DOUBLE_INTEGER_BOUND:
         return float(item)
     return None
 
@@ -104,6 +114,32 @@ def _string_lists(values: Values) -> pa.Array:
         return pa.array(lists, STRINGS)
     except UnicodeEncodeError:
         return pa.array([texts and _without_surrogates(texts) for texts in lists], STRINGS)
+
+
+def _positions(values: Values) -> pa.Array:
+    """Each object's position in its list, from 1."""
+    items = values.listed_objects
+    offsets = items.offsets.to_numpy()
+    positions = np.arange(1, offsets[-1] + 1) - np.repeat(offsets[:-1], np.diff(offsets))
+    return items.as_lists(pa.array(positions, pa.int32(), mask=_is_null(items.values)))
+
+
+def _rows(field: Field, values: Values) -> pa.Array:
+    items = values.listed_objects
+    members = [
+        array_of(each, items.values.at(each.path_in_item)).cast(to_arrow(each.shown_type))
+        for each in field.members
+    ]
+    names, mask = [each.name for each in field.members], pa.array(_is_null(items.values))
+    return items.as_lists(pa.StructArray.from_arrays(members, names, mask=mask))
+
+
+def _is_null(values: Values) -> Any:
+    return np.array([item is None for item in values.items], np.bool_)
+
+
+def _times(declared: str, values: Values) -> pa.Array:
+    return _timestamps(_matching(_texts(values), patterns.TIMES[declared]))
 
 
 def _parsed(values: Values, declared: str) -> pa.Array:
@@ -150,10 +186,13 @@ def _try_cast(texts: pa.Array, to: pa.DataType) -> pa.Array:
 
 READERS: dict[str, Callable[[Values], pa.Array]] = {
     "array(varchar)": _string_lists,
-    "array(bigint)": lambda values: pa.array(_lists(values, is_bigint), INTEGERS),
+    "array(bigint)": lambda values: pa.array(_lists(values, is_bigint), BIGINTS),
     "boolean": _booleans,
     "bigint": _integers,
     "double": _doubles,
     "varchar": _texts,
     "json": lambda values: json_texts(values.items),
+    "iso": partial(_times, "iso"),
+    "epoch": partial(_times, "epoch"),
+    "rows": _positions,
 }

@@ -40,7 +40,16 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+class NegativeZero(int):
+    """`-0` is an integer whose text is not that of its value."""
+
+    def __str__(self) -> str:
+        return "-0"
+
+
 def _integer(text: str) -> int | NumberText:
+    if text == "-0":
+        return NegativeZero()
     return int(text) if len(text) < MAX_INTEGER_DIGITS else text.encode()
 
 
@@ -51,6 +60,10 @@ def _constant(text: str) -> None:
 EXACT_DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_float=str.encode, parse_int=_integer, parse_constant=_constant
 )
+
+
+LAST_KEY_DECODER = json.JSONDecoder(parse_float=str.encode, parse_int=_integer)
+INTEGERS = int, NegativeZero
 
 
 def scalar_text(value: object) -> str | None:

@@ -4,16 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import chain, pairwise, repeat
-from typing import Any
+from itertools import accumulate, chain, pairwise, repeat
+from types import NoneType
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hooklake.compactor.typed.decode import EXACT_DECODER, Unparsed, decode_fast
-from hooklake.shared.jsonpath import JsonPath, Step
+from hooklake.compactor.typed.decode import EXACT_DECODER, LAST_KEY_DECODER, Unparsed, decode_fast
+from hooklake.compactor.typed.jsontext import json_texts
+from hooklake.shared.jsonpath import EACH, JsonPath, Step
 from hooklake.shared.payload.spans import STRING, Cursor
 
 # Payloads are decoded this many bytes at a time, so that the objects fit the CPU's cache.
@@ -27,7 +29,20 @@ DENSE_MARKS = 500_000
 INDEX = re.compile(r"\+?\d+|-0+")
 ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 FLAT_LIST = re.compile(rb"\[(?:%b|[-0-9\s,nul]++)*+\]" % STRING)
+NEGATIVE_ZERO = re.compile(rb"-0(?:[],}\s]|\Z)")
 NOTHING: dict[str, Any] = {}
+
+
+class Items(NamedTuple):
+    """The items of those values that are lists of objects."""
+
+    values: Values
+    offsets: pa.Array
+    is_other: pa.BooleanArray
+
+    def as_lists(self, array: pa.Array) -> pa.Array:
+        """Group an array that has an entry for each item."""
+        return pa.ListArray.from_arrays(self.offsets, array, mask=self.is_other)
 
 
 class Values:
@@ -41,6 +56,8 @@ class Values:
             self.kinds.remove(type(None))
             self.filled -= items.count(None)
         self._children = children or {}
+        self.arrays: dict[object, pa.Array] = {}
+        """What has been made of these values, since two views may want the same."""
 
     @cached_property
     def objects(self) -> list[dict[str, Any]]:
@@ -54,6 +71,21 @@ class Values:
         """The elements of all the items that are lists."""
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
 
+    @cached_property
+    def listed_objects(self) -> Items:
+        """Trino reads these from a copy, with numbers respelled and a repeated key's last value."""
+        lists = [item if type(item) in (list, Unparsed) else None for item in self.items]
+        copies = _decode_copy(f"[{','.join(json_texts(lists).fill_null('null').to_pylist())}]")
+        fitting = [
+            each if type(each) is list and {*map(type, each)} <= {dict, NoneType} else None
+            for each in copies
+        ]
+        return Items(
+            Values([*chain.from_iterable(filter(None, fitting))]),
+            pa.array(accumulate((len(each or ()) for each in fitting), initial=0), pa.int32()),
+            pa.array([each is None for each in fitting], pa.bool_()),
+        )
+
     @property
     def unparsed(self) -> bytes:
         """The text of a dense payload's object or list here, if it has one."""
@@ -66,7 +98,7 @@ class Values:
     def at(self, path: JsonPath) -> Values:
         values = self
         for step in path:
-            values = values.child(str(step))
+            values = values.listed_objects.values if step == EACH else values.child(str(step))
         return values
 
     def child(self, key: str) -> Values:
@@ -82,6 +114,10 @@ class Values:
         return self._children[key]
 
 
+def is_dense(text: bytes) -> bool:
+    return len(text) > DENSE_MARKS and sum(map(text.count, b",[{")) > DENSE_MARKS
+
+
 def slices(payloads: pa.Array | pa.ChunkedArray, paths: Collection[JsonPath]) -> Iterator[Values]:
     """Decode the payloads, a slice at a time. A dense one has values only at the paths."""
     if not len(payloads):
@@ -92,7 +128,7 @@ def slices(payloads: pa.Array | pa.ChunkedArray, paths: Collection[JsonPath]) ->
     for start, stop in pairwise([0, *cuts, len(texts)]):
         some = texts[start:stop].to_pylist()
         # A payload that is longer than a slice starts one, so no other can be dense.
-        if len(some[0]) > DENSE_MARKS and sum(map(some[0].count, b",[{")) > DENSE_MARKS:
+        if is_dense(some[0]):
             yield _outline(Cursor(some.pop(0)), paths)
         if some:
             yield Values(_decode(some))
@@ -138,8 +174,16 @@ def _decode_fast(texts: list[bytes]) -> list[Any] | None:
     except ValueError, RecursionError:
         return None
     # A repeated key that was dropped takes its colon with it.
-    sent = b"".join(texts)
-    return documents if kept == _colons(sent) + len(ESCAPED_COLON.findall(sent)) else None
+    sent = b" ".join(texts)
+    is_whole = kept == _colons(sent) + len(ESCAPED_COLON.findall(sent))
+    return documents if is_whole and not NEGATIVE_ZERO.search(sent) else None
+
+
+def _decode_copy(text: str) -> Any:
+    try:
+        return decode_fast(text)
+    except ValueError:
+        return LAST_KEY_DECODER.decode(text)
 
 
 def _decode_exactly(text: bytes) -> Any:

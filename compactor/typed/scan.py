@@ -3,31 +3,103 @@
 import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hooklake.compactor.arrow import to_arrow
 from hooklake.compactor.typed.arrays import array_of
-from hooklake.compactor.typed.documents import slices
+from hooklake.compactor.typed.decode import NumberText
+from hooklake.compactor.typed.documents import Values, is_dense, slices
 from hooklake.compactor.typed.survey import Survey
+from hooklake.shared.jsonpath import EACH, JsonPath
+from hooklake.shared.typed.patterns import DOUBLE_INTEGER_BOUND
 from hooklake.shared.typed.schema import Field
+from hooklake.shared.typed.table_builder import Fit
 
 # Columns of JSON text can hold one another, so an event's values may be many times its own size.
 MAX_STORED_BYTES = 48 * 2**20
 MAX_STORED_COMMAS = 10**6
+POINTER_BYTES = 8
 
 
 class TooWide(Exception):
     """The values of an event are too large to store beside its payload."""
 
 
-@dataclass
-class ScannedColumn:
+class ScannedColumn(NamedTuple):
     array: pa.Array
-    has_mismatches: bool
-    kinds: set[type]
-    """The Python types of the values at the field's path, whether or not they fit."""
+    fit: Fit
+
+
+class Scanner:
+    """Reads some fields from each slice of payloads that it is given, and shows it to a survey.
+
+    With `to_store`, it raises TooWide in place of reading an event that would cost too much.
+    """
+
+    def __init__(
+        self, fields: Iterable[Field], survey: Survey | None = None, *, to_store: bool = False
+    ) -> None:
+        self.survey = survey
+        self.columns = [_Column(field) for field in fields]
+        self._to_store = to_store
+
+    def add(self, documents: Values) -> None:
+        size = 0
+        for column in self.columns:
+            if self._to_store and column.field.takes_containers:
+                _check_size(column.field, documents.at(column.field.path).unparsed)
+            size += column.add(documents)
+            if self._to_store and size > MAX_STORED_BYTES:
+                raise TooWide
+        if self.survey:
+            self.survey.add(documents)
+
+    def results(self) -> dict[int, ScannedColumn]:
+        """By the fields' ids."""
+        return {column.field.id: column.result() for column in self.columns}
+
+
+class _Column:
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self._lists = [field.path[:at] for at, step in enumerate(field.path) if step == EACH]
+        self._arrays: list[pa.Array] = []
+        self._has_mismatches = self._has_fractions = False
+
+    def add(self, documents: Values) -> int:
+        """Return the memory that this took."""
+        values = documents.at(self.field.path)
+        array = array_of(self.field, values)
+        self._has_mismatches |= len(array) - array.null_count < values.filled
+        self._has_fractions |= NumberText in values.kinds
+        for path in reversed(self._lists):
+            array = documents.at(path).listed_objects.as_lists(array)
+        self._arrays.append(array)
+        return int(array.get_total_buffer_size()) + POINTER_BYTES * len(values.items)
+
+    def result(self) -> ScannedColumn:
+        field, arrays, self._arrays = self.field, self._arrays, []
+        if not arrays:
+            arrays = [pa.nulls(0, to_arrow(field.type if field.members else field.stored_type))]
+        array = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+        is_long = field.may_widen and _has_long_integers(array)
+        return ScannedColumn(array, Fit(self._has_mismatches, self._has_fractions, is_long))
+
+
+def _check_size(field: Field, unparsed: bytes) -> None:
+    if unparsed.count(b",") > MAX_STORED_COMMAS or (
+        field.declared == "rows" and is_dense(unparsed)
+    ):
+        raise TooWide
+
+
+def _has_long_integers(array: pa.Array) -> bool:
+    numbers = pc.list_flatten(array, recursive=True) if pa.types.is_list(array.type) else array
+    extremes = pc.min_max(numbers).as_py().values()
+    return any(abs(extreme or 0) >= DOUBLE_INTEGER_BOUND for extreme in extremes)
 
 
 @contextmanager
@@ -43,48 +115,24 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
+def feed(payloads: pa.Array, *scanners: Scanner) -> None:
+    """Decode the payloads once for all the scanners."""
+    paths: list[JsonPath] = [each.field.path for scanner in scanners for each in scanner.columns]
+    if paths or any(scanner.survey for scanner in scanners):
+        for documents in slices(payloads, paths):
+            for scanner in scanners:
+                scanner.add(documents)
+
+
 def scan(
-    fields: Iterable[Field],
-    payloads: pa.Array,
-    survey: Survey | None = None,
-    *,
-    to_store: bool = False,
-) -> dict[int, ScannedColumn]:
-    """Read the fields, by id, and show the survey every payload on the way.
-
-    With `to_store`, raise TooWide in place of reading an event that would cost too much.
-    """
-    pieces: dict[Field, list[pa.Array]] = {field: [] for field in fields}
-    readings = {field.id: ScannedColumn(None, False, set()) for field in pieces}
-    paths = [field.path for field in pieces]
-    for documents in slices(payloads, paths) if pieces or survey else ():
-        size = 0
-        for field, arrays in pieces.items():
-            values, reading = documents.at(field.path), readings[field.id]
-            if (
-                to_store
-                and field.takes_containers
-                and values.unparsed.count(b",") > MAX_STORED_COMMAS
-            ):
-                raise TooWide
-            arrays.append(array := array_of(field, values))
-            if to_store and (size := size + array.get_total_buffer_size()) > MAX_STORED_BYTES:
-                raise TooWide
-            reading.has_mismatches |= len(array) - array.null_count < values.filled
-            reading.kinds |= values.kinds
-        if survey:
-            survey.add(documents)
-    for field, arrays in pieces.items():
-        whole = pa.concat_arrays(arrays) if arrays else pa.nulls(0, to_arrow(field.type))
-        readings[field.id].array = whole
-        arrays.clear()
-    return readings
-
-
-def extract(
     fields: Iterable[Field], payloads: pa.Array, *, to_store: bool = False
-) -> dict[str, pa.Array]:
+) -> dict[int, ScannedColumn]:
+    feed(payloads, scanner := Scanner(fields, to_store=to_store))
+    return scanner.results()
+
+
+def extract(fields: Iterable[Field], payloads: pa.Array) -> dict[str, pa.Array]:
     """The fields' values in each payload, by stored name."""
     fields = list(fields)
-    readings = scan(fields, payloads, to_store=to_store)
-    return {field.stored: readings[field.id].array for field in fields}
+    scanned = scan(fields, payloads)
+    return {field.stored: scanned[field.id].array for field in fields}

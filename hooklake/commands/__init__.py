@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import replay as replay
     from . import reports as reports
     from . import rewrites as rewrites
+    from . import schema as schema
     from . import send as send
     from . import services as services
     from . import setup as setup

@@ -9,7 +9,9 @@ import secrets
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from subprocess import Popen
@@ -28,7 +30,7 @@ from hooklake.shared.lake import Lake, open_lake
 from hooklake.shared.logs import configure_logs
 from hooklake.signing import sign
 
-ORDERS = 200
+ORDERS = 100
 RETRIES = 30
 START_SECONDS = 60
 CONFIG = """
@@ -44,6 +46,10 @@ secret = "{secret}"
 auth = {{ type = "hmac", header = "X-Signature", prefix = "sha256=" }}
 id = "$.id"
 type = "$.type"
+kind = "{{kind}}.*"
+root = "$.order"
+entity = "$.order.id"
+version = "$.order.updated_at"
 """
 
 
@@ -72,13 +78,14 @@ async def _show(session: aiohttp.ClientSession, lake: Lake) -> None:
     sender, url = Sender(source), f"{lake.config.receiver.listen.url}/hooks/shop"
     print(f"A receiver listens at {url}, and a compactor runs beside it.")
 
-    orders = [_order(number) for number in range(ORDERS)]
-    bodies = orders + random.sample(orders, RETRIES)
+    events = [event for number in range(1, ORDERS + 1) for event in _events_of_order(number)]
+    bodies = events + random.sample(events, RETRIES)
     replies = await asyncio.gather(
         *(post(session, sign(sender, url, body, now=time.time())) for body in bodies)
     )
     accepted = sum(reply.status == 200 for reply in replies)
-    print(f"Sent {ORDERS} signed events, {RETRIES} of them twice. {accepted} requests were stored.")
+    print(f"Sent {len(events)} signed events, {RETRIES} of them twice.", end=" ")
+    print(f"{accepted} requests were stored.")
 
     print("\nEach event is in the view at once, and once:")
     count = "SELECT compacted, count(*) AS events FROM webhook_shop GROUP BY 1"
@@ -86,11 +93,17 @@ async def _show(session: aiohttp.ClientSession, lake: Lake) -> None:
     await compactor_for(lake, source).run(now=True)
     print("After compaction, the same view reads Parquet:")
     await _query(lake, count)
-    print("And the fields have become columns:")
+    print("Each kind of event has a view, with a column for each field:")
     await _query(
         lake,
-        "SELECT customer__country, count(*) AS orders, sum(amount) AS amount\n"
-        "    FROM webhook_shop_typed WHERE event_type = 'order.paid' GROUP BY 1 ORDER BY 3 DESC",
+        "SELECT event_type, id, status, amount, customer__country, updated_at\n"
+        "    FROM webhook_shop__order ORDER BY id, updated_at LIMIT 4",
+    )
+    print("And another with the latest state of each order, whose lines are rows:")
+    await _query(
+        lake,
+        "SELECT status, count(DISTINCT id) AS orders, sum(l.quantity) AS items\n"
+        "    FROM webhook_shop__order__latest CROSS JOIN UNNEST(lines) AS l GROUP BY 1 ORDER BY 1",
     )
     print("For your own webhooks, start with `hooklake init --preset github`.")
 
@@ -101,14 +114,18 @@ async def _query(lake: Lake, sql: str) -> None:
     print()
 
 
-def _order(number: int) -> bytes:
+def _events_of_order(number: int) -> Iterator[bytes]:
     order = {
-        "id": f"evt_{number}",
-        "type": random.choice(["order.paid"] * 4 + ["order.refunded"]),
+        "id": number,
         "amount": random.randrange(500, 20_000),
         "customer": {"country": random.choice(["BR", "DE", "JP", "US"])},
+        "lines": [{"sku": sku, "quantity": random.randint(1, 3)} for sku in ("tea", "cup")],
     }
-    return json.dumps(order).encode()
+    for hours_ago, status in [(2, "created"), (1, random.choice(["paid"] * 4 + ["cancelled"]))]:
+        at = datetime.now(UTC) - timedelta(hours=hours_ago)
+        order |= {"status": status, "updated_at": at.isoformat(timespec="seconds")}
+        event = {"id": f"evt_{number}_{status}", "type": f"order.{status}", "order": order}
+        yield json.dumps(event).encode()
 
 
 async def _wait_until_ready(

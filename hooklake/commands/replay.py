@@ -82,7 +82,7 @@ def _enqueue(
 ) -> int:
     events = (Event(**dict(zip(names, row, strict=True))) for row in rows)
     records = (
-        (event.received_at.isoformat(), event.line, event.event_id, msgspec.json.encode(event))
+        (_position(event)[0].isoformat(), event.line, event.event_id, msgspec.json.encode(event))
         for event in events
         if last is None or _position(event) > last
     )
@@ -138,7 +138,7 @@ async def _deliver(
 
 
 def _position(event: Event) -> Position:
-    return event.received_at, event.line, event.event_id
+    return event.received_at.replace(tzinfo=None), event.line, event.event_id
 
 
 def _read_checkpoint(path: Path) -> Position | None:

@@ -1,4 +1,4 @@
-"""`status`, `snapshots` and `schema`."""
+"""`status` and `snapshots`."""
 
 from datetime import datetime
 from operator import attrgetter
@@ -8,15 +8,10 @@ import aiohttp
 import msgspec
 
 from hooklake.output import OutputFormat, counted, note, printable, write_rows
-from hooklake.query.engines import engine_for, fetch
 from hooklake.receiver.stats import ReceiverStats
 from hooklake.shared.errors import InputError
-from hooklake.shared.format.window import DAY, WindowPartition
-from hooklake.shared.jsonpath import render_path
 from hooklake.shared.lake import Lake
-from hooklake.shared.names import RelationNames
 from hooklake.shared.prefetch import overlapped
-from hooklake.shared.sql import identifier, literal
 from hooklake.status.report import (
     SourceStatus,
     format_duration,
@@ -126,30 +121,3 @@ async def snapshots(lake: Lake, name: str, snapshot_id: int | None, format: Outp
     columns = ["key", "rows", "duplicates", "size", "sha256"]
     rows = ([getattr(file, column) for column in columns] for file in state.files)
     write_rows(format, columns, rows, clip=False)
-
-
-async def schema(lake: Lake, name: str, format: OutputFormat) -> None:
-    source = lake.config.source(name)
-    if not source.typed:
-        raise InputError(f"{name} has no typed columns: set typed = true")
-    state = await lake.log(source).latest()
-    fields, rows = state.schema.live, []
-    if fields:
-        # Count only the last week that has events, so that an old source answers as quickly.
-        recent = (
-            state.file_sets[-1].last_window - 7 * DAY
-            if state.file_sets
-            else state.snapshot.raw_from
-        )
-        counts = ", ".join(f"count({identifier(field.name)}) AS {field.stored}" for field in fields)
-        (filled,) = await fetch(
-            engine_for(lake, source.connection),
-            f"SELECT count(*) AS events, {counts} FROM {RelationNames.of(name).typed} "
-            f"WHERE compacted AND dt >= {literal(WindowPartition.of(recent).dt)}",
-        )
-        for field in fields:
-            share = round(filled[field.stored] / filled["events"], 4) if filled["events"] else None
-            rows.append(
-                [field.name, field.type.sql.lower(), render_path(field.path), share, field.pinned]
-            )
-    write_rows(format, ["name", "type", "path", "filled", "pinned"], rows, clip=False)

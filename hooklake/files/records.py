@@ -17,7 +17,7 @@ from hooklake.files.inputs import InputFile
 from hooklake.files.scanner import scan
 from hooklake.shared.columns import BIGINT, BOOLEAN, DOUBLE, VARCHAR, Array, Column, ColumnType, Row
 from hooklake.shared.errors import InputError
-from hooklake.shared.jsonpath import Pattern, render_path
+from hooklake.shared.jsonpath import JsonPath, render_path
 
 MAX_DEPTH = 32
 MAX_KEYS = 2000
@@ -87,10 +87,10 @@ def _decode(text: bytes, line: int) -> dict[str, Any]:
 class RecordProfiler(Profiler):
     """Leaves out the keys of a nested object that no row can hold, and marks that it did."""
 
-    def descends(self, path: Pattern, container: type) -> bool:
+    def descends(self, path: JsonPath, container: type) -> bool:
         return len(path) < MAX_DEPTH
 
-    def admits(self, profile: Profile, path: Pattern, key: str) -> bool:
+    def admits(self, profile: Profile, path: JsonPath, key: str) -> bool:
         is_repeated = isinstance(key, RepeatedKey)
         if not is_repeated and len(profile.children) < MAX_KEYS:
             return True

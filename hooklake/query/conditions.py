@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hooklake.compactor.parquet.reader import read_rows
 from hooklake.compactor.typed.scan import scan
-from hooklake.shared.catalog.view import Dialect
+from hooklake.shared.catalog.dialect import Dialect
 from hooklake.shared.config import Source
 from hooklake.shared.config.terms import parse_choice
 from hooklake.shared.errors import InputError
@@ -73,6 +73,6 @@ async def _has_unseen_mismatches(log: SourceLog, state: State, field: Field) -> 
     """Rows that are older than a column never had the chance to give it a sibling."""
     async for rows in read_rows(log.store, state.file_sets if field.backfill else (), ["payload"]):
         scanned = await asyncio.to_thread(scan, [field], rows["payload"].combine_chunks())
-        if scanned[field.id].has_mismatches:
+        if scanned[field.id].fit.has_mismatches:
             return True
     return False

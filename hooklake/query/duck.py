@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from hooklake.query.read_ahead import ReadAhead
-from hooklake.shared.columns import Array, ColumnType, Row
+from hooklake.shared.columns import Array, ColumnType, Row, Timestamp
 from hooklake.shared.errors import QueryError
 from hooklake.shared.sql import identifier, literal
 
@@ -56,6 +56,8 @@ def duckdb_type(type_: ColumnType) -> str:
         case Row(fields):
             members = (f"{identifier(name)} {duckdb_type(inner)}" for name, inner in fields)
             return f"STRUCT({', '.join(members)})"
+        case Timestamp(zoned=True):
+            return "TIMESTAMPTZ"
     return type_.sql
 
 

@@ -1,41 +1,31 @@
 """A source's tables and views in a DuckDB session, made from the latest snapshot."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, filterfalse
 
 import duckdb
-import pyarrow as pa
 
-from hooklake.compactor.typed.scan import extract
 from hooklake.query.duck import duckdb_type, read_json
+from hooklake.query.functions import define_functions, duckdb_dialect
 from hooklake.query.read_ahead import ReadAhead
-from hooklake.shared.catalog.relations import ExternalTable, external_tables, views
-from hooklake.shared.catalog.view import Dialect
+from hooklake.shared.catalog.relations import (
+    ExternalTable,
+    external_tables,
+    kind_rows,
+    kind_views,
+    views,
+)
 from hooklake.shared.columns import VARCHAR
 from hooklake.shared.errors import Damaged, NotFound
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import check_intact
 from hooklake.shared.format.snapshot import FileSet, State
-from hooklake.shared.jsonpath import parse_path, render_path
-from hooklake.shared.names import RelationNames
+from hooklake.shared.names import LATEST, RelationNames
 from hooklake.shared.prefetch import overlapped
-from hooklake.shared.sql import identifier, literal, literals
+from hooklake.shared.sql import identifier, literals
 from hooklake.shared.store import Entry
-from hooklake.shared.typed import Field
-
-SCALAR_AT = "hooklake_scalar"
-
-
-def duckdb_dialect(names: RelationNames) -> Dialect:
-    # Typed values of raw rows come from the compactor's own code, so they cannot differ.
-    return Dialect(
-        lambda field: f"{_function(names, field)}(payload)",
-        sha256="sha256({})",
-        fail="error({})",
-        scalar_at=lambda path: f"{SCALAR_AT}(payload, {literal(render_path(path))})",
-    )
 
 
 @dataclass(frozen=True)
@@ -66,55 +56,45 @@ class EmbeddedSource:
         await overlapped(check, [*keys, *state.erasure_keys], size=lambda k: files.sizes.get(k, 0))
         return cls(log, state, keys)
 
-    def define(self, session: duckdb.DuckDBPyConnection, *, typed: bool) -> None:
-        """Create the views; with `typed`, also those that take longer to set up."""
-        names, state = RelationNames.of(self.log.source.name), self.state
-        tables = external_tables(self.log, state)
+    def define(self, session: duckdb.DuckDBPyConnection, *, query: str | None) -> None:
+        """Create the views. Of those that take long to set up, only the ones that a query names."""
+        log, state = self.log, self.state
+        names, schema = RelationNames.of(log.source.name), state.schema
+        typed = query is None or bool(re.search(r"_typed|\bf\d+\b", query))
+        words = set(re.findall(r"\w+", query or ""))
+        kinds = [
+            kind
+            for kind in schema.kinds
+            if query is None or words & {(name := names.kind_prefix + kind.name), name + LATEST}
+        ]
+        has_kinds = bool(kinds) or query is None or "kind" in words or names.kind_rows in words
+
+        tables = external_tables(log, state)
         for table, keys in [
             (tables.raw, self.segments),
             (tables.erased, state.erasure_keys),
             (tables.compacted, _files(state, state.windows)),
             (tables.merged, _files(state, state.parts)),
         ]:
-            urls = [self.log.store.url(key) for key in keys]
-            session.execute(f"CREATE VIEW {table.name} AS {_scan(table, urls, typed)}")
+            urls = [log.store.url(key) for key in keys]
+            session.execute(f"CREATE VIEW {table.name} AS {_scan(table, urls, typed or has_kinds)}")
+
+        dialect = duckdb_dialect(names)
+        wanted = [
+            view
+            for view in views(log, state, dialect)
+            if typed or view.name in (names.rows, names.view)
+        ]
         if typed:
-            define_functions(session, names, state.schema.fields)
-        for view in views(self.log, state, duckdb_dialect(names)):
-            if typed or view.name in (names.rows, names.view):
-                session.execute(f"CREATE VIEW {view.name} AS {view.text}")
-
-
-def define_functions(
-    session: duckdb.DuckDBPyConnection, names: RelationNames, fields: Sequence[Field]
-) -> None:
-    """Create the function that `duckdb_dialect` calls for each field."""
-    extractor = _Extractor(fields)
-    for field in fields:
-        session.create_function(
-            _function(names, field),
-            partial(extractor.values, field),
-            [duckdb.sqltype("varchar")],
-            duckdb.sqltype(duckdb_type(field.type)),
-            type="arrow",  # type: ignore[call-overload]
-            null_handling="special",
-        )
-
-
-def define_scalar_at(session: duckdb.DuckDBPyConnection) -> None:
-    def scalars(payloads: pa.ChunkedArray, paths: pa.ChunkedArray) -> pa.Array:
-        field = Field(0, "", parse_path(paths[0].as_py()), "varchar")
-        return extract([field], payloads.combine_chunks())[field.stored]
-
-    varchar = duckdb.sqltype("varchar")
-    session.create_function(
-        SCALAR_AT,
-        scalars,
-        [varchar, varchar],
-        varchar,
-        type="arrow",  # type: ignore[call-overload]
-        null_handling="special",
-    )
+            define_functions(session, names, schema.fields)
+        if has_kinds and schema.kinds:
+            wanted.append(kind_rows(log, state, dialect, for_views=names.view))
+        for kind in kinds:
+            define_functions(session, names, kind.columns)
+            of_kind = kind_views(log.source.name, state, kind, dialect)
+            wanted += [view for view in of_kind if query is None or view.name in words]
+        for view in wanted:
+            session.execute(f"CREATE VIEW {view.name} AS {view.text}")
 
 
 def _scan(table: ExternalTable, urls: list[str], typed: bool) -> str:
@@ -138,24 +118,3 @@ def _files(state: State, file_sets: Sequence[FileSet]) -> list[str]:
     """The view itself fails on a damaged day, and the other days can be read without its files."""
     intact = filterfalse(state.snapshot.is_damaged, file_sets)
     return [file.key for file_set in intact for file in file_set.files]
-
-
-def _function(names: RelationNames, field: Field) -> str:
-    return f"{names.view}_{field.stored}"
-
-
-class _Extractor:
-    """DuckDB asks for one field at a time. When it asks for a second, extract all at once."""
-
-    def __init__(self, fields: Sequence[Field]) -> None:
-        self._fields = fields
-        self._last: tuple[pa.ChunkedArray | None, dict[str, pa.Array]] = None, {}
-
-    def values(self, field: Field, payloads: pa.ChunkedArray) -> pa.Array:
-        last_payloads, values = self._last
-        if last_payloads is None or not payloads.equals(last_payloads):
-            values = extract([field], payloads.combine_chunks())
-        elif field.stored not in values:
-            values = extract(self._fields, payloads.combine_chunks())
-        self._last = payloads, values
-        return values[field.stored]

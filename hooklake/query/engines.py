@@ -13,7 +13,7 @@ from trino.types import NamedRowTuple
 from hooklake.query.read_ahead import ReadAhead
 from hooklake.query.registry import Registration, read_registration, registered_names
 from hooklake.shared.catalog.client import Trino
-from hooklake.shared.catalog.view import TRINO, Dialect
+from hooklake.shared.catalog.dialect import TRINO, Dialect
 from hooklake.shared.config.values import suggestion
 from hooklake.shared.errors import InputError
 from hooklake.shared.lake import Lake
@@ -81,7 +81,7 @@ class EmbeddedEngine:
         self._lake = lake
 
     def dialect(self, names: RelationNames) -> Dialect:
-        from hooklake.query.embedded import duckdb_dialect
+        from hooklake.query.functions import duckdb_dialect
 
         return duckdb_dialect(names)
 
@@ -99,7 +99,8 @@ class EmbeddedEngine:
 
     async def _run[T](self, sql: str, use: Callable[[Any], T]) -> T:
         from hooklake.query.duck import duckdb_over
-        from hooklake.query.embedded import SCALAR_AT, EmbeddedSource, define_scalar_at
+        from hooklake.query.embedded import EmbeddedSource
+        from hooklake.query.functions import define_scalar_at
 
         lake, loop, text = self._lake, asyncio.get_running_loop(), sql.lower()
         # Only what the query names, unless it asks what there is.
@@ -115,11 +116,10 @@ class EmbeddedEngine:
 
         def run() -> T:
             with duckdb_over(objects, loop) as session:
-                if SCALAR_AT in text:
+                if sources:
                     define_scalar_at(session)
                 for source in sources:
-                    typed = everything or re.search(r"_typed|\bf\d+\b", text)
-                    source.define(session, typed=bool(typed))
+                    source.define(session, query=None if everything else text)
                 for each in files:
                     select = each.duckdb_select(lake.store)
                     session.execute(f"CREATE VIEW {identifier(each.name)} AS {select}")

@@ -127,8 +127,8 @@ def _nested(type_: ColumnType, values: Sequence[Any], mask: pa.Array) -> pa.Arra
 
 def _with_offset(value: str) -> str:
     moment, _, zone = value.rpartition(" ")
-    if zone[0] in "+-":
-        return moment + zone
+    if zone[0] in "+-" or zone == "UTC":
+        return moment + zone.replace("UTC", "Z")
     local = datetime.fromisoformat(moment).replace(tzinfo=ZoneInfo(zone))
     if local.utcoffset() != local.replace(fold=1).utcoffset():
         raise InputError(f"{value} happened twice: select the column AT TIME ZONE 'UTC'")

@@ -47,8 +47,14 @@ class Registration(msgspec.Struct, frozen=True):
 
     async def create(self, store: Store, metastore: Metastore) -> None:
         location = _url(store, self.location)
+        about = "The rows of files that were added with `hooklake register`."
         table = ExternalTable(
-            identifier(self.name), self.format, location, self.types, self.partitioned_by
+            identifier(self.name),
+            self.format,
+            location,
+            self.types,
+            self.partitioned_by,
+            about=about,
         )
         await metastore.create_schema()
         await metastore.create_table(table)

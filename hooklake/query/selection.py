@@ -1,6 +1,7 @@
 """What a `--where` condition is tested against: the columns of the typed view."""
 
 from hooklake.query.engines import engine_for
+from hooklake.shared.catalog.typed_view import typed_columns
 from hooklake.shared.catalog.view import RowsQuery, named_columns
 from hooklake.shared.config import Source
 from hooklake.shared.errors import InputError
@@ -14,8 +15,9 @@ async def rows_of(lake: Lake, source: Source, *, with_duplicates: bool = False) 
     names, state = RelationNames.of(source.name), await shown_state(lake, source)
     fields = state.schema.live if state.snapshot.settings.typed else ()
     dialect = engine_for(lake, source.connection).dialect(names)
-    rows = RowsQuery(lake.log(source), state, dialect, fields, with_duplicates).sql
-    return f"({named_columns(f'({rows}) stored', fields, also=['line'])}) events"
+    columns = typed_columns(state.schema, fields, dialect)
+    rows = RowsQuery(lake.log(source), state, dialect, columns, with_duplicates).sql
+    return f"({named_columns(f'({rows}) stored', dialect, fields, also=['line'])}) events"
 
 
 async def shown_state(lake: Lake, source: Source) -> State:

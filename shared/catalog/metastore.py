@@ -1,6 +1,7 @@
 """The statements that change Trino's catalog. Each is safe to repeat."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import batched
 from textwrap import shorten
 from typing import Any
 
@@ -18,6 +19,7 @@ ALREADY_EXISTS = (
 )
 
 METASTORE_ERROR = "HIVE_METASTORE_ERROR"
+COMMENTS_AT_ONCE = 32  # Each takes one of the 150 stages that Trino allows a query.
 
 type Comments = dict[str, str | None]
 
@@ -32,7 +34,9 @@ class Metastore:
 
         Trino leaves out a table whose lookup fails, so the absence of one of `names` is confirmed.
         """
-        comments = await self._listed_comments([*names, *also])
+        comments: Comments = {}
+        for some in batched([*names, *also], COMMENTS_AT_ONCE, strict=False):
+            comments |= await self._listed_comments(some)
         for name in names:
             if name not in comments and await self._exists(name):
                 # It may have been created since the listing.
@@ -40,6 +44,13 @@ class Metastore:
                 if name not in comments:
                     raise EngineUnavailable(f"Trino cannot read the comment of {name} just now")
         return comments
+
+    async def names_starting(self, prefix: str) -> list[str]:
+        pattern = literal(prefix.replace("_", "!_") + "%")
+        statement = f"SHOW TABLES FROM {identifier(*self.target)} LIKE {pattern} ESCAPE '!'"
+        return [
+            row[0] for row in await self.trino.execute(statement, tolerate=("SCHEMA_NOT_FOUND",))
+        ]
 
     async def _exists(self, name: str) -> bool:
         try:

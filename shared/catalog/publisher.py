@@ -1,10 +1,11 @@
 """Keeps a source's tables and views in step with its snapshots."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from hooklake.shared.catalog.dialect import TRINO, Dialect
+from hooklake.shared.catalog.kind_publisher import KindPublisher
 from hooklake.shared.catalog.metastore import Comments, Metastore
 from hooklake.shared.catalog.relations import (
     ExternalTable,
@@ -15,8 +16,8 @@ from hooklake.shared.catalog.relations import (
     snapshot_in,
     views,
 )
-from hooklake.shared.catalog.view import TRINO, Dialect
-from hooklake.shared.errors import Conflict, ForeignTables, ViewRefused
+from hooklake.shared.catalog.view_writer import ViewWriter
+from hooklake.shared.errors import Conflict, ForeignTables
 from hooklake.shared.format.layout import commit_of
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State
@@ -25,8 +26,6 @@ from hooklake.shared.names import RelationNames
 
 # Takes the right to write, and returns whether it had to wait for another writer.
 type Claim = Callable[[], Awaitable[bool]]
-# A refusal can take a minute, so the next try waits this many times as long as the last took.
-PATIENCE = 30
 
 
 class Published(NamedTuple):
@@ -34,13 +33,6 @@ class Published(NamedTuple):
     """The oldest snapshot that a view showed before."""
     refusals: list[str]
     """A sentence for each view that the catalog would not store."""
-
-
-class _Refusal(NamedTuple):
-    reason: str
-    comment: str | None
-    """That of the view which the catalog was left with."""
-    retry_at: float
 
 
 class Publisher:
@@ -100,7 +92,8 @@ class TrinoPublisher(Publisher):
         self._metastore = metastore
         self._dialect = dialect
         self._names = RelationNames.of(log.source.name)
-        self._refusals: dict[str, _Refusal] = {}
+        self._writer = ViewWriter(metastore)
+        self._kinds = KindPublisher(log, metastore, self._writer, dialect)
 
     async def create(self) -> None:
         names = self._names
@@ -117,7 +110,7 @@ class TrinoPublisher(Publisher):
 
     async def publish(self, state: State, claim: Claim | None = None) -> Published:
         comments, refusals = await self._read_comments(state), []
-        if comments != self._comments(state):
+        if comments != self._comments(state) or await self._kinds.lacks_views(state):
             if claim and await claim():
                 comments = await self._read_comments(state)
             refusals = await self._reconcile(
@@ -145,9 +138,9 @@ class TrinoPublisher(Publisher):
     async def audit(self, state: State) -> list[str]:
         names, snapshot, metastore = self._names, state.snapshot, self._metastore
         comments = await self._read_comments(state)
-        if stale := [
-            name for name, wanted in self._comments(state).items() if comments.get(name) != wanted
-        ]:
+        wanted_comments = self._comments(state).items()
+        stale = [name for name, wanted in wanted_comments if comments.get(name) != wanted]
+        if stale := stale or await self._kinds.outdated(state):
             return [f"missing or not as snapshot {snapshot.id} has it: {', '.join(stale)}"]
 
         raw = await self._log.raw_windows(snapshot.raw_from)
@@ -185,6 +178,7 @@ class TrinoPublisher(Publisher):
 
     async def drop(self) -> None:
         names = self._names
+        await self._kinds.drop()
         await self._metastore.drop(
             views=[names.typed, names.view, names.typed_rows, names.rows],
             tables=[names.raw, names.compacted, names.merged, names.erased],
@@ -211,32 +205,13 @@ class TrinoPublisher(Publisher):
         write, refusals = partial(metastore.write_view, replace=replace, confirm=still_latest), []
         for view in views(self._log, state, self._dialect):
             if view.name not in comments or (replace and comments[view.name] != view.comment):
-                refusals += await self._write(view, comments.get(view.name), write)
+                refusals += await self._writer.replace(view, comments.get(view.name), write)
         if replace and not state.snapshot.settings.typed:
             left = [name for name in (names.typed, names.typed_rows) if name in comments]
             await metastore.drop(views=left)
+        if replace:
+            refusals += await self._kinds.reconcile(state, comments.get(names.kind_rows), write)
         return refusals
-
-    async def _write(
-        self, view: View, comment: str | None, write: Callable[[View], Awaitable[None]]
-    ) -> list[str]:
-        """Replace the view that has this comment. Return the reason if the catalog refuses."""
-        clock, known = asyncio.get_running_loop().time, self._refusals.pop(view.name, None)
-        if not known or known.comment != comment or clock() >= known.retry_at:
-            started = clock()
-            try:
-                await write(view)
-                return []
-            except ViewRefused as error:
-                known = _Refusal(str(error), comment, clock() + PATIENCE * (clock() - started))
-        if view.snapshot_id is not None:
-            # The old view would keep its files, erased events among them, from being deleted.
-            stand_in = view.failing("The catalog refused this view: run hooklake compact")
-            if comment != stand_in.comment:
-                await write(stand_in)
-            known = known._replace(comment=stand_in.comment)
-        self._refusals[view.name] = known
-        return [known.reason]
 
     async def _register(self, table: ExternalTable, state: State, *, shown: int) -> None:
         names, metastore = self._names, self._metastore
@@ -286,15 +261,17 @@ class TrinoPublisher(Publisher):
         return {}
 
     async def _read_comments(self, state: State) -> Comments:
-        names, typed = self._names, [self._names.typed, self._names.typed_rows]
-        if state.snapshot.settings.typed:
-            return await self._metastore.comments(names)
-        return await self._metastore.comments([each for each in names if each not in typed], typed)
+        names = self._names
+        unwanted = [] if state.snapshot.settings.typed else [names.typed, names.typed_rows]
+        unwanted += [] if state.schema.kinds else [names.kind_rows]
+        wanted = [each for each in names if each not in unwanted]
+        return await self._metastore.comments(wanted, unwanted)
 
     def _comments(self, state: State) -> dict[str, str]:
         relations: list[ExternalTable | View] = [
             *external_tables(self._log, state),
             *views(self._log, state, self._dialect),
+            *self._kinds.rows_view(state),
         ]
         return {each.name: each.comment for each in relations}
 

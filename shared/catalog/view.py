@@ -4,22 +4,23 @@ The watermarks and the names of the parts are literals in that text. So replacin
 moves windows from raw to Parquet in one step, and the engine prunes each branch while it plans.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hooklake.shared.columns import FILE, INTEGER
+from hooklake.shared.catalog.dialect import TRINO, Dialect
+from hooklake.shared.columns import FILE, INTEGER, TIMESTAMP, ColumnType
 from hooklake.shared.format.columns import VIEW_COLUMNS, VIEW_TYPES
 from hooklake.shared.format.layout import SEGMENT_NAME
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.snapshot import FileSet, State, have_id_hashes
 from hooklake.shared.format.window import Window, WindowPartition
-from hooklake.shared.jsonpath import JsonPath
 from hooklake.shared.names import RelationNames
 from hooklake.shared.sql import identifier, literal, literals
-from hooklake.shared.typed import Field, trino_expression
+from hooklake.shared.typed import Field
 
 WINDOW_START = "CAST(dt || ' ' || hour || ':' || minute || ':00' AS timestamp(6))"
+RAW_HEADERS = "map_from_entries(headers)"
 
 # Trino reads every file in a directory, so the view leaves out the rows of foreign ones.
 IS_SEGMENT = f"regexp_extract(\"$path\", '/{SEGMENT_NAME}$') <> ''"
@@ -30,42 +31,33 @@ IS_NUMBERED_PARQUET = (
 )
 
 
-class Dialect(NamedTuple):
-    """The expressions that Trino and DuckDB spell differently."""
+class ExtraColumns(NamedTuple):
+    """What a swapped view has after the columns that they all have."""
 
-    typed_value: Callable[[Field], str]
-    sha256: str
-    fail: str
-    scalar_at: Callable[[JsonPath], str]
-    same_id_hashes: str | None = None
-    """Tests `event_id` against `id_hash` and `id_check`, where the engine has their functions."""
-    has_partitions_table: bool = False
+    types: Mapping[str, ColumnType] = {}
+    values: Callable[[int | None], Sequence[str]] = lambda _: ()
+    """Their SQL in a branch, given the lowest `fields` of its files, or None for raw rows."""
 
 
-TRINO = Dialect(
-    trino_expression,
-    sha256="lower(to_hex(sha256(to_utf8({}))))",
-    fail="fail({})",
-    scalar_at=lambda path: trino_expression(Field(0, "", path, "varchar")),
-    # These are the hashes of `compactor.hashes`. A join on one bigint is Trino's quickest, so
-    # the second test is written in a way that keeps it out of the join's key.
-    same_id_hashes=(
-        "id_hash = from_big_endian_64(xxhash64(to_utf8(event_id))) "
-        "AND id_check - crc32(to_utf8(event_id)) / 2 = 0"
-    ),
-    has_partitions_table=True,
-)
+NO_EXTRA_COLUMNS = ExtraColumns()
 
 
-def named_columns(rows: str, fields: Sequence[Field] = (), *, also: Sequence[str] = ()) -> str:
+def named_columns(
+    rows: str, dialect: Dialect, fields: Sequence[Field] = (), *, also: Sequence[str] = ()
+) -> str:
     """What analysts select from. Its text does not change when windows are swapped."""
-    typed = [f"{field.stored} AS {identifier(field.name)}" for field in fields if not field.retired]
-    return f"SELECT {', '.join([*VIEW_COLUMNS, *also, *typed])} FROM {rows}"
+    columns = [(name, name, type_) for name, type_ in VIEW_TYPES.items()]
+    columns += [(identifier(each.name), each.stored, each.type) for each in fields]
+    shown = (
+        _aliased(dialect.zoned.format(stored) if type_ == TIMESTAMP else stored, name)
+        for name, stored, type_ in columns
+    )
+    return f"SELECT {', '.join([*shown, *also])} FROM {rows}"
 
 
-def failing_rows(message: str, fields: Sequence[Field]) -> str:
+def failing_rows(message: str, extra_types: Mapping[str, ColumnType]) -> str:
     """Has the columns of `RowsQuery` in little text, and fails every query with the message."""
-    types = VIEW_TYPES | {"line": INTEGER} | {field.stored: field.type for field in fields}
+    types = {**VIEW_TYPES, "line": INTEGER, **extra_types}
     columns = ", ".join(f"CAST(e AS {type_.sql}) {name}" for name, type_ in types.items())
     return f"SELECT {columns} FROM (SELECT fail({literal(message)}) e) WHERE CAST(e AS boolean)"
 
@@ -78,20 +70,20 @@ class _Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class RowsQuery:
-    """Selects every event once: the view's columns, `line`, then `fields` by their stored names."""
+    """Selects every event once: the view's columns, `line`, and then the extra ones."""
 
     log: SourceLog
     state: State
     dialect: Dialect = TRINO
-    fields: Sequence[Field] = ()
+    extra: ExtraColumns = NO_EXTRA_COLUMNS
     with_duplicates: bool = False
 
     @property
     def sql(self) -> str:
         branches = [self._raw_branch()]
         for branch in self._parquet_branches(self.state.windows, self.state.parts):
-            typed = [self._stored_value(field, branch.file_sets) for field in self.fields]
-            select = self._select({"compacted": "true"} | branch.expressions, typed)
+            extra = self.extra.values(min(each.fields for each in branch.file_sets))
+            select = self._select({"compacted": "true"} | branch.expressions, extra)
             visible = "" if self.with_duplicates else " AND NOT duplicate"
             branches.append(f"{select}\nFROM {branch.rows}{visible}")
         return "\nUNION ALL\n".join([*branches, *self._failing_branches()])
@@ -100,12 +92,11 @@ class RowsQuery:
     def _names(self) -> RelationNames:
         return RelationNames.of(self.log.source.name)
 
-    def _select(self, expressions: dict[str, str], typed: list[str]) -> str:
+    def _select(self, expressions: dict[str, str], extra: Sequence[str]) -> str:
         """A column that has no expression is selected as it is stored."""
         values = {name: expressions.get(name, name) for name in [*VIEW_COLUMNS, "line"]}
-        values |= {field.stored: sql for field, sql in zip(self.fields, typed, strict=True)}
-        columns = (sql if sql == name else f"{sql} AS {name}" for name, sql in values.items())
-        return f"SELECT {', '.join(columns)}"
+        values |= zip(self.extra.types, extra, strict=True)
+        return f"SELECT {', '.join(_aliased(sql, name) for name, sql in values.items())}"
 
     def _raw_branch(self) -> str:
         body = (
@@ -113,12 +104,12 @@ class RowsQuery:
             f"body.checksum, from_base64(body.inline)) AS {FILE.sql}), NULL)"
         )
         expressions = {
-            "headers": "map_from_entries(headers)",
+            "headers": RAW_HEADERS,
             "body": body,
             "compacted": "false",
             "commit_id": "CAST(NULL AS bigint)",
         }
-        select = self._select(expressions, list(map(self._payload_value, self.fields)))
+        select = self._select(expressions, self.extra.values(None))
         raw = (
             f'(SELECT *, "$path" AS segment, {WINDOW_START} AS window_start FROM {self._names.raw} '
             f"WHERE {_since(self.state.snapshot.raw_from)} AND {IS_SEGMENT}) raw"
@@ -221,21 +212,12 @@ class RowsQuery:
             # Every column fails, so that no filter but one on `dt` can prune the branch.
             expressions = dict.fromkeys([*VIEW_COLUMNS, "line"], fail)
             expressions |= {"dt": literal(dt)} if dt else {}
-            select = self._select(expressions, [fail] * len(self.fields))
+            select = self._select(expressions, [fail] * len(self.extra.types))
             yield f"{select}\nFROM (VALUES (1)) damaged (n) WHERE CAST({fail} AS boolean)"
 
-    def _stored_value(self, field: Field, file_sets: Sequence[FileSet]) -> str:
-        """The stored column, or the payload's value in rows that were written without it."""
-        if field.retired:
-            return self._payload_value(field)
-        if field.backfill and any(
-            file.fields < field.id for file_set in file_sets for file in file_set.files
-        ):
-            return f"IF(fields >= {field.id}, {field.stored}, {self._payload_value(field)})"
-        return field.stored
 
-    def _payload_value(self, field: Field) -> str:
-        return self.dialect.typed_value(field) if field.name else "CAST(NULL AS varchar)"
+def _aliased(sql: str, name: str) -> str:
+    return sql if sql == name else f"{sql} AS {name}"
 
 
 def _since(window: Window) -> str:

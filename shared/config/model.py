@@ -18,8 +18,9 @@ from pydantic import (
     model_validator,
 )
 
-from hooklake.shared.config.pins import TypedSettings
 from hooklake.shared.config.sender import SenderSettings
+from hooklake.shared.config.terms import Term
+from hooklake.shared.config.typed import KEY, TypedSettings, kind_places
 from hooklake.shared.config.values import (
     Duration,
     Listen,
@@ -122,20 +123,26 @@ class Source(SenderSettings, TypedSettings):
     @model_validator(mode="before")
     @classmethod
     def _over_preset(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or "preset" not in given:
+        if not isinstance(given, dict):
             return given
+        # A preset's key may stand for something wider than the entity, such as its repository.
+        defaults = {"entity": KEY} if given.get("key") else {}
+        if "preset" not in given:
+            return defaults | given
         name = str(given["preset"])
         if name not in preset_names():
             raise ValueError(f"unknown preset {name!r}{suggestion(name, preset_names())}")
-        return cls.over(tomllib.loads((PRESETS / f"{name}.toml").read_text("utf-8")), given)
+        preset = tomllib.loads((PRESETS / f"{name}.toml").read_text("utf-8"))
+        return defaults | cls.over(preset, given)
 
     @classmethod
     def over(cls, preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         """A source's keys replace its preset's, but add to what it redacts, keeps and pins."""
-        merged = preset | given | cls.sender_over(preset, given)
-        if isinstance(given.get("columns"), dict):
-            merged["columns"] = preset.get("columns", {}) | given["columns"]
-        return merged
+        return preset | given | cls.sender_over(preset, given) | cls.typed_over(preset, given)
+
+    @property
+    def stored_terms(self) -> list[Term]:
+        return [*self.event_terms, *kind_places(self.kind)]
 
     @field_validator("name")
     @classmethod
@@ -203,4 +210,12 @@ class Config(Section):
             for relation in RelationNames.of(name):
                 if (other := owners.setdefault(relation, name)) != name:
                     raise ValueError(f"sources {other} and {name} both need {relation}: rename one")
+        for name, source in self.sources.items():
+            prefix = RelationNames.of(name).kind_prefix
+            for relation, other in owners.items() if source.has_kind_views else ():
+                if relation.startswith(prefix):
+                    raise ValueError(
+                        f"{relation} of the source {other} could be a kind's view of {name}: "
+                        f"rename one, or set kind_views = false on {name}"
+                    )
         return self

@@ -112,13 +112,18 @@ class SenderSettings(Section):
         return terms_of(*map(parse_choice, parts))
 
     @property
+    def stored_terms(self) -> list[Term]:
+        """The terms whose values must be stored with each event."""
+        return self.event_terms
+
+    @property
     def kept_terms(self) -> list[Term]:
         """The headers and `batch:` values that an event keeps. A header's name may end in `*`."""
         named = [
             parse_choice(name)[0] if ":" in name else Term("header", name)
             for name in self.keep_headers
         ]
-        return [term for term in named + self.event_terms if term.kind in ("header", "batch")]
+        return [term for term in named + self.stored_terms if term.kind in ("header", "batch")]
 
     @property
     def redacted(self) -> list[Pattern]:
@@ -168,7 +173,7 @@ class SenderSettings(Section):
 
     @model_validator(mode="after")
     def _stores_no_secret(self) -> Self:
-        for term in self.event_terms:
+        for term in self.stored_terms:
             if term.kind == "header" and self.is_credential(term.key):
                 raise ValueError(f"the header {term.name} is a credential, and is never stored")
         for term in terms_of(*map(parse_choice, self.id)):

@@ -66,14 +66,15 @@ def parse_field_path(text: str) -> JsonPath:
 
 
 def choice_of(*kinds: str) -> AfterValidator:
-    return AfterValidator(lambda text: _only(kinds, text, terms_of(parse_choice(text))))
+    return AfterValidator(lambda text: only(kinds, text, terms_of(parse_choice(text))))
 
 
 def template_of(*kinds: str) -> AfterValidator:
-    return AfterValidator(lambda text: _only(kinds, text, terms_of(*parse_template(text))))
+    return AfterValidator(lambda text: only(kinds, text, terms_of(*parse_template(text))))
 
 
-def _only(kinds: tuple[str, ...], text: str, terms: list[Term]) -> str:
+def only(kinds: tuple[str, ...], text: str, terms: list[Term]) -> str:
+    """Return the text if its terms are all of these kinds."""
     for term in terms:
         if term.kind not in kinds or bool(term.name) != (term.kind in _WRITTEN):
             known = ", ".join(_WRITTEN.get(kind, kind) for kind in kinds)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from hooklake.shared.format.snapshot import State
 from hooklake.shared.format.window import Window
+from hooklake.shared.typed import Schema
 
 
 def broken_invariants(old: State, new: State, *, added_rows: int, seal: Window) -> Iterator[str]:
@@ -27,9 +28,16 @@ def broken_invariants(old: State, new: State, *, added_rows: int, seal: Window) 
     if new.rows != old.rows + added_rows:
         yield f"it holds {new.rows:,} rows where {old.rows + added_rows:,} are due"
 
-    fields = new.schema.fields
-    if len(fields) < len(old.schema.fields) or any(file.fields > len(fields) for file in new.files):
+    last_id = new.schema.last_id
+    if last_id < old.schema.last_id or any(file.fields > last_id for file in new.files):
         yield "its schema lacks fields that files were written with"
-    for was, now in zip(old.schema.fields, fields, strict=False):
-        if now.name and (was.path, was.declared) != (now.path, now.declared):
-            yield f"it changes the meaning of the field {was.id}"
+    if new.schema != old.schema:
+        was, now = _meanings(old.schema), _meanings(new.schema)
+        for field_id in sorted(was.keys() & now.keys()):
+            if was[field_id] != now[field_id]:
+                yield f"it changes the meaning of the field {field_id}"
+
+
+def _meanings(schema: Schema) -> dict[int, object]:
+    fields = (field for table in schema.tables for field in table.fields if field.name)
+    return {field.id: (field.path, field.declared, field.slot) for field in fields}

@@ -27,6 +27,8 @@ from hooklake.shared.format.window import BEGINNING, MINUTE, Window, window_at
 from hooklake.shared.prefetch import overlapped
 from hooklake.shared.store import Entry, Store
 from hooklake.shared.typed import Schema
+from hooklake.shared.typed.rules import Rules
+from hooklake.shared.typed.schema_builder import with_rules
 
 decode_manifest = json_decoder(tuple[FileSet, ...])
 decode_schema = json_decoder(Schema)
@@ -152,6 +154,8 @@ class SourceLog:
         manifests = dict(zip(keys, await overlapped(manifest, keys), strict=True))
         schema = self._schemas.get(snapshot.schema_id) or await self.schema(snapshot.schema_id)
         self._manifests, self._schemas = manifests, {0: Schema(), snapshot.schema_id: schema}
+        if not snapshot.id:  # A receiver makes the first views from this, with the pins.
+            schema = with_rules(schema, Rules.of(self.source))
         windows, parts = (manifests[key] for key in keys)
         return State(snapshot, windows, parts, schema, await self.erasure_keys(snapshot))
 
@@ -200,7 +204,7 @@ class SourceLog:
             written["windows_manifest"] = await self._write_manifest(new.windows, commit_id)
         if write_all or new.parts != base.parts:
             written["parts_manifest"] = await self._write_manifest(new.parts, commit_id)
-        if write_all or new.schema != base.schema:
+        if write_all or not old.id or new.schema != base.schema:
             written["schema_id"] = await self._write_schema(new.schema, old.schema_id)
         # Commit last: a crash before this leaves orphans, never a dangling reference.
         await self._write_snapshot(snapshot := replace(new.snapshot, **written))

@@ -31,7 +31,7 @@ class DataFile(Struct, frozen=True):
     sha256: str
     rows: int
     duplicates: int  # The number of rows that the view hides.
-    fields: int  # The highest id among the typed fields that the file was written with.
+    fields: int  # The schema's last id when the file was written.
     differing: int = 0  # The number of hidden rows that differ from the row that is shown.
     has_id_hashes: bool = False  # The files of format 1 lack `id_hash` and `id_check`.
 
@@ -60,6 +60,10 @@ class FileSet(Struct, frozen=True):
     @property
     def day(self) -> datetime:
         return day_of(self.first_window)
+
+    @property
+    def fields(self) -> int:
+        return min(file.fields for file in self.files)
 
     @property
     def commit_id(self) -> int:
@@ -235,6 +239,12 @@ class State:
     @property
     def next_id(self) -> int:
         return self.snapshot.id + 1
+
+    @property
+    def stale(self) -> list[FileSet]:
+        """The file sets whose typed values are due to be worked out again."""
+        is_stale = self.schema.is_stale
+        return [each for each in self.file_sets if any(is_stale(one.fields) for one in each.files)]
 
     def within_lookback(self, file_sets: tuple[FileSet, ...]) -> list[FileSet]:
         """The file sets that may hold an earlier copy of a raw event."""

@@ -1,4 +1,4 @@
-"""Which texts fit a pinned type. Arrow and Trino match the same patterns, so they agree."""
+"""Which texts fit a type. Arrow and Trino match the same patterns, so they agree."""
 
 from hooklake.shared.columns import ColumnType, Decimal
 
@@ -14,6 +14,15 @@ SCALARS = {
     "DATE": DATE,
 }
 INTEGER = "-?[0-9]{1,19}"
+
+# These are the few spellings in `payload.times` that cannot be anything but a time. The groups
+# are the date, the time, its microseconds and the offset.
+ISO_TIME = (
+    rf"({DATE})[T ]((?:[01][0-9]|2[0-3])(?::[0-5][0-9]){{2}})(?:(\.[0-9]{{1,6}})[0-9]*)?"
+    "(?:Z|([+-](?:(?:0[0-9]|1[0-3]):?[0-5][0-9]|14:?00)))?"
+)
+EPOCH = "0|[0-9]{9,10}|[0-9]{13}"
+TIMES = {"iso": rf"\A{ISO_TIME}\z", "epoch": rf"\A(?:{ISO_TIME}|{EPOCH})\z"}
 
 
 def pattern_for(type_: ColumnType) -> str:

@@ -113,6 +113,9 @@ class MemoryMetastore:
     async def comments(self, names, also=()):
         return {name: self.notes[name] for name in (*names, *also) if name in self.notes}
 
+    async def names_starting(self, prefix):
+        return [name for name in self.notes if name.startswith(prefix)]
+
     async def create_schema(self):
         pass
 

@@ -39,7 +39,7 @@ class Ledger:
                     yield f"the blob of {event} missing"
             elif row["payload"] != self.payloads[event]:
                 yield f"the payload of {event} changed"
-            elif row["compacted"] and "f1" in row:
+            elif row["compacted"] and any(name[1:].isdecimal() for name in row):
                 typed = {value for name, value in row.items() if name[1:].isdecimal()}
                 # A column that began with text holds a number as its text.
                 if not typed & {n := json.loads(row["payload"])["n"], str(n)}:

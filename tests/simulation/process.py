@@ -11,7 +11,7 @@ from tests.simulation.reader import DIALECT
 from tests.support.stores import Wrapped
 
 MINUTE = 60
-READS = {"get", "read", "list", "comments", "partitions", "file_in", "count"}
+READS = {"get", "read", "list", "comments", "names_starting", "partitions", "file_in", "count"}
 
 
 class Process:

@@ -9,16 +9,17 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from hooklake.compactor.arrow import arrow_schema
-from hooklake.query.embedded import duckdb_dialect
+from hooklake.query.functions import duckdb_dialect
 from hooklake.shared.columns import VARCHAR
 from hooklake.shared.errors import QueryError
 from hooklake.shared.names import RelationNames
 
 ROOT = "s3://simulated/"
 NAMES = RelationNames.of("shop")
+TABLES = NAMES.raw, NAMES.compacted, NAMES.merged, NAMES.erased
 
 
-def typed_value(field):
+def typed_value(field, is_checked):
     """Enough for the simulation's payloads, whose fields are plain numbers and text."""
     path = "$." + ".".join(field.path)
     text, kind = f"(payload ->> '{path}')", f"json_type(payload, '{path}')"
@@ -42,7 +43,7 @@ class Reader:
 
     def rows(self, text):
         """Raise `QueryError` where the query would fail."""
-        tables = [name for name in NAMES[4:] if name in text]
+        tables = [name for name in TABLES if name in text]
         if not self._metastore.tables.keys() >= {*tables}:
             raise QueryError("a table is missing", "TABLE_NOT_FOUND")
         files = {name: self._visible_files(name, text) for name in tables}

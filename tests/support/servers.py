@@ -206,9 +206,14 @@ def trino(directory, s3_url, *, coordinator=None, runs_tasks=True, tuned_for="te
             f"coordinator={str(not coordinator).lower()}",
             f"http-server.http.port={port}",
             f"discovery.uri={coordinator or url}",
+            "hide-inaccessible-columns=true",
             f"plugin.dir={directory / 'plugin'}",
             *([] if coordinator else idle_transactions),
             *([] if runs_tasks else ["node-scheduler.include-coordinator=false"]),
+        ],
+        "access-control.properties": [
+            "access-control.name=file",
+            f"security.config-file={ROOT / 'deploy/trino/rules.json'}",
         ],
         "jvm.config": [
             "-Xmx4G",

@@ -1,37 +1,18 @@
-import json
 from datetime import datetime
 from decimal import Decimal
 from uuid import NAMESPACE_URL, uuid5
 
 import msgspec
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from hooklake.compactor.typed.evolve import apply_pins, evolve_schema, with_unseen_rows
 from hooklake.compactor.typed.scan import extract
-from hooklake.shared.config.pins import TypedSettings
+from hooklake.shared.config.typed import TypedSettings
 from hooklake.shared.format.columns import RESERVED
 from hooklake.shared.typed import Schema
-
-
-class Source:
-    def __init__(self, **settings):
-        self.schema, self.settings = Schema(), TypedSettings(**settings)
-
-    def evolve_schema(self, *events):
-        """The chunk's values by column name."""
-        texts = [e if e is None or isinstance(e, str) else json.dumps(e) for e in events]
-        self.payloads = pa.array(texts, pa.string())
-        schema = apply_pins(self.schema, self.settings.columns)
-        self.schema, self.arrays = evolve_schema(schema, self.settings.max_columns, self.payloads)
-        return {name: self.arrays[f.stored].to_pylist() for name, f in self.fields.items()}
-
-    @property
-    def fields(self):
-        return {field.name: field for field in self.schema.live}
+from tests.support.typed import Source
 
 
 def test_fields_become_columns_named_by_their_paths():
@@ -121,12 +102,15 @@ def test_pins_read_text_and_never_round():
 def test_a_changed_pin_is_a_new_field_under_the_same_name():
     source = Source()
     source.evolve_schema({"n": "3"})
-    source.settings = TypedSettings(columns={"n": {"path": "$.n", "type": "integer"}})
+    first = source.schema.last_id
+    source.configure(columns={"n": {"path": "$.n", "type": "integer"}})
     assert source.evolve_schema({"n": "4"}) == {"n": [4]}
-    assert (source.fields["n"].id, source.fields["n"].backfill) == (2, True)
-    source.settings = TypedSettings()
+    assert source.schema.stored_from(source.fields["n"]) > first
+    second = source.schema.last_id
+    source.configure()
+    assert source.fields["n"].declared == "varchar"
     assert source.evolve_schema({"n": "5"}) == {"n": ["5"]}
-    assert (source.fields["n"].id, source.fields["n"].backfill) == (3, True)
+    assert source.schema.stored_from(source.fields["n"]) > second
 
 
 @pytest.mark.parametrize(
@@ -138,12 +122,14 @@ def test_an_unusable_pin_is_refused(name, path, type_):
         TypedSettings(columns={name: {"path": path, "type": type_}})
 
 
-def test_unseen_rows_make_every_field_fall_back_to_the_payload():
+def test_a_number_that_was_passed_over_makes_the_stored_rows_stale():
     source = Source()
-    source.evolve_schema({"a": 1})
-    source.schema = with_unseen_rows(source.schema)
-    source.evolve_schema({"b": 1})
-    assert [field.backfill for field in source.schema.live] == [True, True]
+    source.evolve_schema(*({"id": n, "by_name": {f"user{n}": 0.5}} for n in range(200)))
+    first = source.schema.last_id
+    source.evolve_schema(*[{"id": 1, "new": 1, "by_name": {"user7": "text"}}] * 5)
+    assert not source.schema.is_stale(first)
+    source.evolve_schema(*[{"id": 1, "by_name": {"user8": 1}}] * 5)
+    assert source.schema.is_stale(first)
 
 
 @pytest.mark.parametrize(
@@ -168,12 +154,12 @@ def test_stored_values_equal_the_payloads_wherever_there_is_no_fallback(chunks, 
     source, history = Source(max_columns=3 if is_capped else 200), []
     for chunk in chunks:
         source.evolve_schema(*chunk)
-        history.append((source.payloads, source.arrays))
+        history.append((source.payloads, source.arrays, source.schema.last_id))
     assert len(source.fields.keys() - RESERVED) == len(source.schema.live)
-    for payloads, stored in history:
+    for payloads, stored, fields in history:
         actual = extract(source.schema.live, payloads)
         for field in source.schema.live:
             if field.stored in stored:
                 assert stored[field.stored] == actual[field.stored]
-            elif not field.backfill:
+            elif fields >= source.schema.stored_from(field):
                 assert actual[field.stored].null_count == len(payloads)

@@ -6,8 +6,10 @@ from itertools import product
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from hooklake.compactor.typed import documents
+from hooklake.shared.jsonpath import EACH
 from hooklake.shared.typed import Field
 from tests.support.typed import assert_trino_agrees
 
@@ -20,7 +22,7 @@ NUMBERS = """0 3 -3 127 128 2147483648 8999999999999999 9000000000000000 9007199
 36893488147419103233 2.5 3.0 1.10 1.005 0.125 -0.0 1e2 1E+2 1e999 -1e999 1e-400 0.00001 0.001
 12345678.5 9999999999.99 10000000000.00 1.500000000000000000 0.1000000000000000055511151231257827
 1.7976931348623157e308 1700000000 1700000000123 1700000000123456 1700000000123456789
-1515449522.000016 999999999 99999999999999999999999999999999999999""".split()  # noqa: SIM905
+1515449522.000016 -0 4.9e-324 1e-323 999999999 99999999999999999999999999999999999999""".split()  # noqa: SIM905
 TEXTS = [
     *("", " ", "n/a", "true", "TRUE", "t", "null", " 3", "3\n", "+3", "007", "٣", "1.", ".5"),
     *("NaN", "Infinity", "0x10", "1d", "é😀/\x00\x1f\x7f\b\u2028", 'a"b\\', "\\u003a", "1e5,2.0"),
@@ -28,6 +30,7 @@ TEXTS = [
     *("2027-01-02T03:04:05.123456789+05:30", "2027-01-02T03:04:05.1-0800", "0001-01-01T00:00:00Z"),
     *("2027-01-02 03:04:05 +0100", "2027-02-30T00:00:00Z", "2027-01-02T24:00:00Z", "1000-01-01"),
     *("2027-01-02T03:04:05+15:00", "1500-06-01T00:00:00.5Z", "2027-01-02T03:04:05Z\n"),
+    *("2027-01-02T03:04:05.9999999+14:00", "2027-01-02T03:04:051", "2027-01-02t03:04:05z"),
 ]
 OTHERS = [
     *("true", "false", "null", "{}", "[]", '"x\\ud83d"', '"\\udc00y"', '"\\u003a"', "9" * 1500),
@@ -65,6 +68,27 @@ def test_pinned_columns_agree_on_awkward_values(trino):
     fields = fields_at([("a",)], PINNED, siblings=False, pinned=True)
     fields.append(Field(99, "", ("a",), "decimal(12,2)", pinned=True, sibling_of=1))
     assert_trino_agrees(trino, fields, [f'{{"a": {value}}}' for value in VALUES])
+
+
+def test_times_agree_on_awkward_values(trino):
+    fields = fields_at([("a",)], ["iso", "epoch"])
+    assert_trino_agrees(trino, fields, [f'{{"a": {value}}}' for value in VALUES])
+
+
+def rows_at(path, members):
+    named = (replace(member, name=f"m{number}") for number, member in enumerate(members))
+    return Field(1000, "rows", path, "rows", members=tuple(named))
+
+
+def test_lists_of_rows_agree_on_awkward_values(trino, either_way):
+    paths = [("l", EACH, "a"), ("l", EACH, "o", "a")]
+    inner = rows_at(("l", EACH, "l"), fields_at([("l", EACH, "l", EACH, "a")], ["varchar", "iso"]))
+    rows = rows_at(("l",), [*fields_at(paths, [*INFERRED, "epoch"]), inner])
+    item = '{{"a": {0}, "o": {{"a": {0}}}, "l": [{{"a": {0}}}, null]}}'.format
+    lists = [f"[{item(value)}, null, {{}}]" for value in VALUES if len(value) < 1000]
+    lists += ['[{"a":1,"a":2,"o":{"a":3,"a":4}}]', "[]", "[null]", "[{},1]", "[[]]", "{}", "7"]
+    fields = [rows, Field(1001, "", ("l",), "rows", sibling_of=1000)]
+    assert_trino_agrees(trino, fields, [f'{{"l": {each}}}' for each in lists])
 
 
 def test_paths_agree_on_awkward_keys(trino, either_way):

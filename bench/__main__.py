@@ -9,7 +9,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import commands, compacting, fresh, neighbours, querying, receiving, slow_store
+from bench import commands, compacting, fresh, kinds, neighbours, querying, receiving, slow_store
 from bench.rig import Rig
 from hooklake.shared.logs import configure_logs
 from tests.support import servers
@@ -25,6 +25,8 @@ BENCHMARKS = {
         compacting.compaction,
         compacting.costly_events,
         querying.queries,
+        kinds.kind_views,
+        kinds.kind_queries,
         fresh.duplicate_check,
         fresh.worst_moment,
         fresh.first_hour,

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -45,6 +46,8 @@ class Spool:
     def __init__(self, directory: Path, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
         self.bytes_by_source: dict[str, int] = {}
+        # The bytes of all the writes that have begun here, and of those that have ended.
+        self._begun, self._ended = Counter[str](), Counter[str]()
         self._directory = directory
         self._files = DirectoryStore(directory)
         self._reported: set[str] = set()
@@ -67,7 +70,11 @@ class Spool:
         if sum(self.bytes_by_source.values()) + len(segment) > self.limit_bytes:
             raise StoreUnavailable(f"the spool {self._directory} is full: raise receiver.max_spool")
         self.bytes_by_source[source] = self.bytes_by_source.get(source, 0) + len(segment)
-        await self._files.put(f"{source}/{segment_name(datetime.now(UTC))}", segment)
+        self._begun[source] += len(segment)
+        try:
+            await self._files.put(f"{source}/{segment_name(datetime.now(UTC))}", segment)
+        finally:
+            self._ended[source] += len(segment)
 
     async def run(self, destinations: Callable[[], Mapping[str, Destination]]) -> None:
         """Upload what is here, from this run or an earlier one, whenever the store takes it."""
@@ -107,13 +114,13 @@ class Spool:
                 await self._upload(entry.key, to, erasures)
 
     async def measure(self) -> dict[str, list[Entry]]:
-        backlog: dict[str, list[Entry]] = {}
+        backlog, ended = dict[str, list[Entry]](), self._ended.copy()
         async for entry in self._files.list(""):
             if entry.key.endswith(SEGMENT_SUFFIX):
                 backlog.setdefault(entry.key.partition("/")[0], []).append(entry)
-        self.bytes_by_source = {
-            source: sum(entry.size for entry in entries) for source, entries in backlog.items()
-        }
+        listed = {source: sum(entry.size for entry in backlog[source]) for source in backlog}
+        # The listing may have missed a write that was under way.
+        self.bytes_by_source = dict(Counter(listed) + (self._begun - ended))
         return backlog
 
     async def _upload(self, key: str, to: Destination, erasures: Erasures) -> None:

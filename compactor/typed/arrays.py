@@ -15,6 +15,8 @@ from hooklake.compactor.arrow import to_arrow
 from hooklake.compactor.typed.decode import INTEGERS, NumberText, Unparsed, scalar_text
 from hooklake.compactor.typed.documents import Values
 from hooklake.compactor.typed.jsontext import json_texts
+from hooklake.shared.columns import DOUBLE
+from hooklake.shared.jsonpath import EACH
 from hooklake.shared.payload.times import parse_time
 from hooklake.shared.type_parser import parse_type
 from hooklake.shared.typed import patterns
@@ -34,6 +36,8 @@ def array_of(field: Field, values: Values) -> pa.Array:
     """Null where the payload has no value, or one that does not fit."""
     if field.members:
         return _rows(field, values)
+    if NumberText in values.kinds and EACH in field.path and field.type != DOUBLE:
+        values = values.copy
     if (key := (field.declared, field.parses, field.sibling_of is None)) not in values.arrays:
         values.arrays[key] = _array_of(field, values)
     return values.arrays[key]

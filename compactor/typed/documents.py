@@ -30,6 +30,9 @@ INDEX = re.compile(r"\+?\d+|-0+")
 ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 FLAT_LIST = re.compile(rb"\[(?:%b|[-0-9\s,nul]++)*+\]" % STRING)
 NEGATIVE_ZERO = re.compile(rb"-0(?:[],}\s]|\Z)")
+# The group takes what only looks like one: an escaped backslash, or a whole pair.
+LONE_SURROGATE = re.compile(r"(\\\\|\\uD[89AB]..\\uD[C-F]..)|\\uD[89A-F]..")
+ITEM_KINDS = {dict, NoneType}
 NOTHING: dict[str, Any] = {}
 
 
@@ -48,8 +51,11 @@ class Items(NamedTuple):
 class Values:
     """What each payload holds at one path: None where it has nothing."""
 
-    def __init__(self, items: list[Any], children: dict[str, Values] | None = None) -> None:
-        self.items = items
+    def __init__(
+        self, items: list[Any], children: dict[str, Values] | None = None, *, is_plain: bool = False
+    ) -> None:
+        """`is_plain` says that the fast decoder read them, so they hold nothing that it loses."""
+        self.items, self.is_plain = items, is_plain
         self.kinds = set(map(type, items))
         self.filled = len(items)
         if type(None) in self.kinds:
@@ -72,16 +78,24 @@ class Values:
         return Values([*chain.from_iterable(item for item in self.items if type(item) is list)])
 
     @cached_property
+    def copy(self) -> Values:
+        """Trino takes a list of objects apart by way of JSON text. That respells its numbers, and
+        keeps the last value of a repeated key."""
+        text = f"[{','.join(json_texts(self.items).fill_null('null').to_pylist())}]"
+        try:
+            return Values(decode_fast(text), is_plain=True)
+        except ValueError:
+            text = LONE_SURROGATE.sub(lambda found: found[1] or "?", text)
+            return Values(LAST_KEY_DECODER.decode(text), is_plain=True)
+
+    @cached_property
     def listed_objects(self) -> Items:
-        """Trino reads these from a copy, with numbers respelled and a repeated key's last value."""
-        lists = [item if type(item) in (list, Unparsed) else None for item in self.items]
-        copies = _decode_copy(f"[{','.join(json_texts(lists).fill_null('null').to_pylist())}]")
         fitting = [
-            each if type(each) is list and {*map(type, each)} <= {dict, NoneType} else None
-            for each in copies
+            each if type(each) is list and {*map(type, each)} <= ITEM_KINDS else None
+            for each in (self if self.is_plain else self.copy).items
         ]
         return Items(
-            Values([*chain.from_iterable(filter(None, fitting))]),
+            Values([*chain.from_iterable(filter(None, fitting))], is_plain=True),
             pa.array(accumulate((len(each or ()) for each in fitting), initial=0), pa.int32()),
             pa.array([each is None for each in fitting], pa.bool_()),
         )
@@ -110,7 +124,7 @@ class Values:
                 for row, item in enumerate(self.items):
                     if type(item) is list and int(key) < len(item):
                         found[row] = item[int(key)]
-            self._children[key] = Values(found)
+            self._children[key] = Values(found, is_plain=self.is_plain)
         return self._children[key]
 
 
@@ -131,7 +145,8 @@ def slices(payloads: pa.Array | pa.ChunkedArray, paths: Collection[JsonPath]) ->
         if is_dense(some[0]):
             yield _outline(Cursor(some.pop(0)), paths)
         if some:
-            yield Values(_decode(some))
+            plain = _decode_fast(some)
+            yield Values(plain or _decode_in_parts(some), is_plain=bool(plain))
 
 
 def _outline(cursor: Cursor, paths: Collection[JsonPath]) -> Values:
@@ -158,9 +173,11 @@ def _outline(cursor: Cursor, paths: Collection[JsonPath]) -> Values:
 
 
 def _decode(texts: list[bytes]) -> list[Any]:
-    """Use the fast decoder unless it loses something. Then bisect to find those payloads."""
-    if (documents := _decode_fast(texts)) is not None:
-        return documents
+    return _decode_fast(texts) or _decode_in_parts(texts)
+
+
+def _decode_in_parts(texts: list[bytes]) -> list[Any]:
+    """Narrow down the payloads in which the fast decoder loses something."""
     if len(texts) <= 8:
         return list(map(_decode_exactly, texts))
     size = len(texts) // 8 + 1
@@ -177,13 +194,6 @@ def _decode_fast(texts: list[bytes]) -> list[Any] | None:
     sent = b" ".join(texts)
     is_whole = kept == _colons(sent) + len(ESCAPED_COLON.findall(sent))
     return documents if is_whole and not NEGATIVE_ZERO.search(sent) else None
-
-
-def _decode_copy(text: str) -> Any:
-    try:
-        return decode_fast(text)
-    except ValueError:
-        return LAST_KEY_DECODER.decode(text)
 
 
 def _decode_exactly(text: bytes) -> Any:

@@ -81,10 +81,10 @@ def _number(token: NumberText) -> bytes:
         return b'"%b"' % number.encode()
     if not number or 1e-3 <= abs(number) < 1e7:
         return repr(number).encode()
-    # Java writes the fewest digits that read back as the number, but at least two.
-    shortest = f"{Decimal(repr(number)).normalize():E}"
-    digits, _, exponent = (shortest if "." in shortest else f"{number:.1E}").partition("E")
-    return f"{digits}E{int(exponent)}".encode()
+    if abs(number) == math.ulp(0):  # Java writes the smallest double with a second digit.
+        return f"{number:.1E}".encode()
+    digits, _, exponent = f"{Decimal(repr(number)).normalize():E}".partition("E")
+    return f"{digits}{'' if '.' in digits else '.0'}E{exponent.lstrip('+')}".encode()
 
 
 def _character(token: bytes) -> bytes:

@@ -10,7 +10,7 @@ import duckdb
 
 from hooklake.query.read_ahead import ReadAhead
 from hooklake.shared.columns import Array, ColumnType, Row, Timestamp
-from hooklake.shared.errors import QueryError
+from hooklake.shared.errors import InputError, QueryError
 from hooklake.shared.sql import identifier, literal
 
 MAX_LINE_BYTES = 100 * 10**6
@@ -27,7 +27,8 @@ def duckdb_session(**settings: str | int) -> Iterator[duckdb.DuckDBPyConnection]
             try:
                 yield session
             except duckdb.Error as error:
-                raise QueryError(str(error), type(error).__name__) from error
+                message = str(error).rpartition(f"UDF: {InputError.__name__}: ")[-1]
+                raise QueryError(message, type(error).__name__) from error
 
 
 @contextmanager

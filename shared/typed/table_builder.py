@@ -17,7 +17,7 @@ MAX_LEFT_OUT = 500
 # Trino compiles a list's members into one method of limited size.
 MAX_MEMBERS = 100
 # Glue stores 409,600 characters of a view, which Trino writes in base64.
-MAX_VIEW_BYTES = 260_000
+MAX_VIEW_BYTES = 290_000
 # For these reasons, stored rows may have values that a later column must take.
 HIDES_VALUES = {Reason.CHANGING_KEYS, Reason.FULL, Reason.DENSE, Reason.UNLISTED}
 HAS_NO_VALUE = Reason.NULL, Reason.EMPTY
@@ -152,10 +152,11 @@ class TableBuilder:
             )
 
         lists = {(), *((*each.path, EACH) for each in self.live if each.declared == "rows")}
-        members = Counter(_outermost_list(each.path) for each in self.live)
+        members = self._members()
         columns_left, bytes_left = self.room, self._bytes_left() if candidates else 0
         for path, declared, *_ in sorted(candidates, key=rank):
-            size = self._size(Field(0, names_for(path, root)[-1], path, declared))
+            name, pinned = names_for(path, root)[-1], path in self.rules.pinned_types
+            size = self._size(Field(0, name, path, declared, pinned=pinned))
             outermost = _outermost_list(path)
             has_room = members[outermost] < MAX_MEMBERS if outermost else columns_left > 0
             if has_room and size <= bytes_left and list_around(path) in lists:
@@ -164,6 +165,9 @@ class TableBuilder:
                 members[outermost] += 1
                 columns_left, bytes_left = columns_left - (not outermost), bytes_left - size
         return chosen
+
+    def _members(self) -> Counter[JsonPath]:
+        return Counter(_outermost_list(field.path) for field in self.live)
 
     def _size(self, field: Field) -> int:
         return text_size(field) if self.rules.is_kind else 0
@@ -223,9 +227,10 @@ class TableBuilder:
 
     def _add_sibling(self, of: Field, name: str) -> None:
         options: dict[str, Any] = {"pinned": of.pinned, "sibling_of": of.id}
+        size, outermost = self._size(replace(of, name=name, **options)), _outermost_list(of.path)
         if self.rules.excluded.has_path_within(of.path):
             self.leave_out([LeftOut(of.path, Reason.HOLDS_EXCLUDED)])
-        elif self._size(replace(of, name=name, **options)) > self._bytes_left():
+        elif size > self._bytes_left() or (outermost and self._members()[outermost] >= MAX_MEMBERS):
             self.leave_out([LeftOut(of.path, Reason.FULL)])
         else:
             # An object that came before the column does not fit it either.

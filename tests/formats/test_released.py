@@ -1,6 +1,7 @@
 """What each released version stored still opens. `record.py` wrote the samples beside this file."""
 
 import json
+import re
 import shutil
 from compression import zstd
 from pathlib import Path
@@ -38,8 +39,10 @@ JSON_OBJECTS = {
     "store/_files/tables/*": Registration,
     "spool/shop/*": _Line,
 }
-# Format 1 recorded the commit that added each typed column, and nothing ever read it.
-NEVER_READ = {".fields.since"}
+# Format 1 noted these about its typed columns. An upgrade reads the events again instead.
+NEVER_READ = {".fields.since", ".has_rows", ".passed_over"}
+TIMES = "received_at", "event_time", "window_start"
+TYPED_NAME = re.compile(r"f\d+|kind|(array_)*(bigint|boolean|decimal|double|integer|varchar)[_\d]+")
 
 
 def leaves(value, path=""):
@@ -62,7 +65,7 @@ def test_every_stored_field_is_read_under_its_name(sample):
                 lost = leaves(json.loads(line)) - leaves(json.loads(read))
                 assert {path for path, _ in lost} <= NEVER_READ, file
     for file in sample.glob("store/shop/data/**/*.parquet"):
-        untyped = {name for name in pq.read_schema(file).names if not name[1:].isdecimal()}
+        untyped = {name for name in pq.read_schema(file).names if not TYPED_NAME.fullmatch(name)}
         assert untyped <= PARQUET_COLUMNS.keys()
 
 
@@ -84,6 +87,8 @@ async def test_it_opens_whole_and_goes_on_receiving_and_compacting(world, sample
         rows = {row["event_id"]: row for row in json.loads(found)}
         for row in recorded["rows"]:
             wanted = {name: value for name, value in row.items() if name not in ignored}
+            # Format 1's views gave times without their zone.
+            wanted |= {name: row[name].removesuffix("Z") + "Z" for name in TIMES}
             assert {name: rows[row["event_id"]][name] for name in wanted} == wanted
         return sorted(rows.keys() - {row["event_id"] for row in recorded["rows"]})
 
@@ -100,6 +105,9 @@ async def test_it_opens_whole_and_goes_on_receiving_and_compacting(world, sample
         assert await new_events("compacted", "commit_id") == ["new", "spooled"]
 
     assert await world.column("SELECT sum(n) FROM webhook_shop_typed") == [1 + 2.5 + 3 + 4 + 10]
+    paid = await world.query("SELECT event_id, n, customer FROM webhook_shop__paid ORDER BY 1")
+    assert [tuple(row.values()) for row in paid] == [("merged", 1, "bob"), ("raw", 3, "bob")]
+    assert await world.ids(view="webhook_shop__paid__latest") == ["merged"]
     bodies = await world.column("SELECT body FROM webhook_shop WHERE body IS NOT NULL")
     contents = [await read_body(world.log, Body(**body)) for body in bodies]
     assert sorted(contents) == [b"<broken", b"\xfd", b"\xfe" * 70_000, b"\xff" * 70_000]

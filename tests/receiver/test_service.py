@@ -11,9 +11,10 @@ from contextlib import AsyncExitStack
 import pytest
 
 from hooklake.receiver import batcher, connections, writer
+from hooklake.receiver.spool import Spool
 from hooklake.receiver.stats import Outcome
 from hooklake.shared.config import Source
-from hooklake.shared.errors import ConfigError
+from hooklake.shared.errors import ConfigError, StoreUnavailable
 from tests.simulation.fakes import in_virtual_time, now, seconds
 from tests.support.servers import free_ports
 from tests.support.sockets import head, socket_to, status_from
@@ -325,3 +326,12 @@ async def test_a_config_with_a_missing_secret_changes_nothing(local, store):
         )
     await local.send(json.dumps({"id": "a"}))
     assert await local.ids() == ["a"]
+
+
+async def test_a_write_that_overlaps_a_measurement_of_the_spool_still_counts(tmp_path):
+    spool = Spool(tmp_path, 15)
+    await asyncio.gather(spool.measure(), spool.add("shop", b"ten bytes."))
+    with pytest.raises(StoreUnavailable, match="is full"):
+        await spool.add("shop", b"ten bytes.")
+    await spool.measure()
+    assert spool.bytes_by_source == {"shop": 10}

@@ -57,4 +57,4 @@ def assert_trino_agrees(trino, fields, payloads):
         for payload, row, value in zip(payloads, raw, stored[field.stored].to_pylist(), strict=True)
         if plain(row[position]) != value
     ]
-    assert differences == []
+    assert not differences, "\n".join(map(str, differences[:10]))

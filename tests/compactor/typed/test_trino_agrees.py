@@ -22,7 +22,7 @@ NUMBERS = """0 3 -3 127 128 2147483648 8999999999999999 9000000000000000 9007199
 36893488147419103233 2.5 3.0 1.10 1.005 0.125 -0.0 1e2 1E+2 1e999 -1e999 1e-400 0.00001 0.001
 12345678.5 9999999999.99 10000000000.00 1.500000000000000000 0.1000000000000000055511151231257827
 1.7976931348623157e308 1700000000 1700000000123 1700000000123456 1700000000123456789
-1515449522.000016 -0 4.9e-324 1e-323 999999999 99999999999999999999999999999999999999""".split()  # noqa: SIM905
+1515449522.000016 -0 4.9e-324 -5e-324 999999999 99999999999999999999999999999999999999""".split()  # noqa: SIM905
 TEXTS = [
     *("", " ", "n/a", "true", "TRUE", "t", "null", " 3", "3\n", "+3", "007", "٣", "1.", ".5"),
     *("NaN", "Infinity", "0x10", "1d", "é😀/\x00\x1f\x7f\b\u2028", 'a"b\\', "\\u003a", "1e5,2.0"),
@@ -88,7 +88,12 @@ def test_lists_of_rows_agree_on_awkward_values(trino, either_way):
     lists = [f"[{item(value)}, null, {{}}]" for value in VALUES if len(value) < 1000]
     lists += ['[{"a":1,"a":2,"o":{"a":3,"a":4}}]', "[]", "[null]", "[{},1]", "[[]]", "{}", "7"]
     fields = [rows, Field(1001, "", ("l",), "rows", sibling_of=1000)]
-    assert_trino_agrees(trino, fields, [f'{{"l": {each}}}' for each in lists])
+    payloads = [f'{{"l": {each}}}' for each in lists]
+    assert_trino_agrees(trino, fields, payloads)
+    # Alone, these take the fast decoder's way.
+    assert_trino_agrees(
+        trino, fields, [f'{{"l": [{item(value)}]}}' for value in NUMBERS if value != "-0"]
+    )
 
 
 def test_paths_agree_on_awkward_keys(trino, either_way):

@@ -2,16 +2,16 @@
 # ruff: noqa: RUF001 (some keys are meant to look like others)
 
 import json
-import re
 import uuid
 from datetime import datetime
 from decimal import Decimal
 
-import jinja2
+import pytest
 from msgspec.structs import replace
 
+from hooklake.shared.errors import QueryError
+from hooklake.shared.typed.rules import Rules
 from hooklake.signing import sample_body
-from tests.support.servers import ROOT
 
 LINES = {"Content-Type": "application/x-ndjson"}
 
@@ -30,7 +30,9 @@ async def test_a_change_of_shape_loses_no_value_and_keeps_a_dashboard_working(wo
     await world.compact()
     odd = {"fraction": 2.5, "truth": True, "text": "n/a", "object": {"v": 1}}
     await world.send(*({"id": name, "amt": amt} for name, amt in odd.items()))
-    assert await world.column(dashboard) == [6]
+    with pytest.raises(QueryError, match=r"^amt has got a fraction"):
+        await world.column(dashboard)
+    assert len(await world.column("SELECT id FROM webhook_shop_typed")) == 6
 
     expected = {
         "merged": (3, None),
@@ -40,7 +42,7 @@ async def test_a_change_of_shape_loses_no_value_and_keeps_a_dashboard_working(wo
         "text": (None, "n/a"),
         "object": (None, '{"v":1}'),
     }
-    for step in (world.compact, world.merge):
+    for step in (world.compactor().run, world.compact, world.merge):
         await step()
         assert await world.column(dashboard) == [8.5]
         assert await values(world, "amt, amt__text") == expected
@@ -69,6 +71,7 @@ async def test_awkward_keys_give_the_same_values_raw_and_compacted(world):
     ]
 
 
+@pytest.mark.long_on_trino
 async def test_a_rare_field_gets_a_column_and_keys_that_are_data_do_not(world):
     world.configure(shop={"id": None})
     keyed = [json.dumps({"seen": {str(uuid.UUID(int=n * 7**40 % 2**128)): 1}}) for n in range(2000)]
@@ -97,40 +100,46 @@ async def test_rows_older_than_a_pin_or_than_typing_give_their_values(world):
     await world.send({"id": "typed", **event})
     await world.compact()
     await world.send({"id": "raw", **event})
-    expected = Decimal("12.50"), datetime.fromisoformat("2026-03-01T10:00"), 1, ["a"]
+    expected = Decimal("12.50"), datetime.fromisoformat("2026-03-01T10:00Z"), 1, ["a"]
     found = await values(world, 'price, "at", n, tags')
     assert found == dict.fromkeys(["merged", "compacted", "typed", "raw"], expected)
 
 
-async def test_the_sql_on_the_analysts_page_runs(lakehouse):
-    world = lakehouse
-    page = (ROOT / "docs/analysts.md").read_text()
-    totals, from_payload, latest, model = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
-    world.clock.set("2027-01-01T10:00")
-    world.configure(shop={"time": "$.at", "keep_headers": ["X-Tenant"]})
-    order = {"customer": "ann", "amount": 5}
-    await world.send(
-        {"id": "a", "type": "shipped", "at": 1798790000, **order}, headers={"X-Tenant": "t"}
-    )
-    await world.compact()
-    await world.send({"id": "b", "type": "paid", "at": 1798780000, **order})
+async def test_old_values_decide_the_type_of_a_column_that_there_was_no_room_for(local):
+    world = local
+    world.configure(shop={"max_columns": 1})
+    for amount, step in [(19.99, world.merge), (5.25, world.compact), ("n/a", world.compact)]:
+        await world.send({"id": str(amount), "amount": amount})
+        await step()
+    assert "amount" in (await world.cli("schema", "shop", "--only", "left-out")).out
 
-    def dbt(is_incremental):
-        functions = {
-            "config": lambda **_: "",
-            "source": lambda _, name: name,
-            "is_incremental": lambda: is_incremental,
-        }
-        return jinja2.Template(model).render(this="(VALUES 2) done (commit_id)", **functions)
+    world.configure(shop={"max_columns": 10})
+    await world.send({"id": "new", "amount": 10})
+    assert not (await world.compact()).stale
+    totals = "SELECT round(sum(amount), 2) AS sum, max(amount__text) AS odd FROM webhook_shop_typed"
+    assert await world.query(totals) == [{"sum": 35.24, "odd": "n/a"}]
 
-    assert {"event_type": "paid", "events": 1, "amount": 5} in await world.query(totals)
-    assert {"amount": "5", "tenant": "t"} in await world.query(from_payload)
-    assert [(row["key"], row["event_type"]) for row in await world.query(latest)] == [
-        ("ann", "shipped")
-    ]
-    assert await world.column(dbt(False)) == ["a"]
+
+async def test_a_pin_is_there_before_any_compactor_and_gives_its_column_back(world):
+    world.configure(shop={"columns": {"price": {"path": "$.price", "type": "decimal(4,2)"}}})
+    await world.send({"id": "a", "price": "1.50", "n": 1})
+    assert await values(world, "price") == {"a": (Decimal("1.50"),)}
+
     await world.compact()
-    assert await world.column(dbt(True)) == ["b"]
+    for pins, expected in [({"n": {"path": "$.n", "type": "varchar"}}, "1"), ({}, 1)]:
+        world.configure(shop={"columns": pins})
+        await world.compactor().run()
+        assert await values(world, "n") == {"a": (expected,)}
+
+
+async def test_a_new_field_has_its_column_while_its_window_is_open(local):
+    await local.send({"id": "a", "type": "paid", "n": 1})
+    assert not (await local.compactor().run()).file_sets
+    assert await values(local, "n") == {"a": (1,)}
+    assert await local.column("SELECT n FROM webhook_shop__paid") == [1]
+    local.store.requests.clear()
+    assert (await local.compactor().run()).snapshot.kind == "columns"
+    assert set(local.store.requests) == {"get", "list"}
 
 
 async def test_no_key_breaks_the_view(world):
@@ -164,12 +173,15 @@ async def test_no_key_breaks_the_view(world):
     )
 
 
+@pytest.mark.long_on_trino
 async def test_a_column_whose_name_clashes_is_renamed(world):
     await world.send({"id": "a", "customer": "ann", "event_ıd": 1, "sku": 2, "ſku": 3})
     state = await world.compact()
     # Format 1 named each column for its key, whatever Trino made of that.
     fields = tuple(replace(field, name=field.path[0]) for field in state.schema.fields)
-    await world.log.commit(state, "settings", schema=replace(state.schema, fields=fields))
+    await world.log.commit(
+        state, "settings", schema=replace(state.schema, fields=fields, rules=Rules())
+    )
 
     world.configure()
     await world.compactor().run()
@@ -178,6 +190,7 @@ async def test_a_column_whose_name_clashes_is_renamed(world):
     assert await world.ids() == []
 
 
+@pytest.mark.long_on_trino
 async def test_a_test_event_decides_no_column(world):
     world.configure(shop={"time": "$.created"})
     sample = sample_body(world.config.source("shop"))

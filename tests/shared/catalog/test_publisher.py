@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from hooklake.commands.erase import erase
-from hooklake.shared.catalog import publisher
+from hooklake.shared.catalog import view_writer
 from hooklake.shared.catalog.client import target_for
 from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.catalog.relations import View
@@ -153,7 +153,7 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(
 
     await erase(world.lake, "shop", key="ann@", where=None, dry_run=False, yes=True, now=False)
     await world.send({"id": "c"})
-    monkeypatch.setattr(publisher, "PATIENCE", 10**6)
+    monkeypatch.setattr(view_writer, "PATIENCE", 10**6)
     world.compactors.clear()
     refused.clear()
     await world.outlast_delete_after()

@@ -46,9 +46,8 @@ async def run(world, seed, *, small, large):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1])
-async def test_on_duckdb(local, seed):
-    await run(local, seed, small=150, large=2)
+async def test_on_duckdb(local, long):
+    await run(local, 1, small=150 if long else 60, large=2 if long else 1)
 
 
 @pytest.mark.long

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -142,8 +141,8 @@ def _is_null(values: Values) -> Any:
     return np.array([item is None for item in values.items], np.bool_)
 
 
-def _times(declared: str, values: Values) -> pa.Array:
-    return _timestamps(_matching(_texts(values), patterns.TIMES[declared]))
+def times_in(declared: str, texts: pa.Array) -> pa.Array:
+    return _timestamps(_matching(texts, patterns.TIMES[declared]))
 
 
 def _parsed(values: Values, declared: str) -> pa.Array:
@@ -196,7 +195,7 @@ READERS: dict[str, Callable[[Values], pa.Array]] = {
     "double": _doubles,
     "varchar": _texts,
     "json": lambda values: json_texts(values.items),
-    "iso": partial(_times, "iso"),
-    "epoch": partial(_times, "epoch"),
+    "iso": lambda values: times_in("iso", _texts(values)),
+    "epoch": lambda values: times_in("epoch", _texts(values)),
     "rows": _positions,
 }

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from hooklake.compactor.arrow import to_arrow
-from hooklake.compactor.typed.arrays import array_of
+from hooklake.compactor.typed.arrays import array_of, times_in
 from hooklake.compactor.typed.decode import NumberText
 from hooklake.compactor.typed.documents import Values, is_dense, slices
 from hooklake.compactor.typed.survey import Survey
 from hooklake.shared.jsonpath import EACH, JsonPath
-from hooklake.shared.typed.patterns import DOUBLE_INTEGER_BOUND
+from hooklake.shared.typed.patterns import DOUBLE_INTEGER_BOUND, TIMES
 from hooklake.shared.typed.schema import Field
 from hooklake.shared.typed.table_builder import Fit
 
@@ -59,34 +60,51 @@ class Scanner:
 
     def results(self) -> dict[int, ScannedColumn]:
         """By the fields' ids."""
-        return {column.field.id: column.result() for column in self.columns}
+        arrays = {column: column.joined() for column in self.columns}
+        # Each call compiles regular expressions, so all the times of a type are parsed in one.
+        for declared in TIMES:
+            if timed := [each for each in self.columns if each.unparsed_type == declared]:
+                times = times_in(declared, pa.concat_arrays([arrays[each] for each in timed]))
+                length = len(times) // len(timed)
+                arrays |= {each: times.slice(at * length, length) for at, each in enumerate(timed)}
+        return {column.field.id: column.result(array) for column, array in arrays.items()}
 
 
 class _Column:
     def __init__(self, field: Field) -> None:
-        self.field = field
+        self.field = self._read_as = field
+        self.unparsed_type = None
         self._lists = [field.path[:at] for at, step in enumerate(field.path) if step == EACH]
+        if field.declared in TIMES and field.sibling_of is None and not self._lists:
+            self.unparsed_type, self._read_as = field.declared, replace(field, declared="varchar")
         self._arrays: list[pa.Array] = []
-        self._has_mismatches = self._has_fractions = False
+        self._filled = 0
+        self._has_fractions = False
 
     def add(self, documents: Values) -> int:
         """Return the memory that this took."""
         values = documents.at(self.field.path)
-        array = array_of(self.field, values)
-        self._has_mismatches |= len(array) - array.null_count < values.filled
+        array = array_of(self._read_as, values)
+        self._filled += values.filled
         self._has_fractions |= NumberText in values.kinds
         for path in reversed(self._lists):
             array = documents.at(path).listed_objects.as_lists(array)
         self._arrays.append(array)
         return int(array.get_total_buffer_size()) + POINTER_BYTES * len(values.items)
 
-    def result(self) -> ScannedColumn:
-        field, arrays, self._arrays = self.field, self._arrays, []
+    def joined(self) -> pa.Array:
+        field, arrays, self._arrays = self._read_as, self._arrays, []
         if not arrays:
-            arrays = [pa.nulls(0, to_arrow(field.type if field.members else field.stored_type))]
-        array = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-        is_long = field.may_widen and _has_long_integers(array)
-        return ScannedColumn(array, Fit(self._has_mismatches, self._has_fractions, is_long))
+            return pa.nulls(0, to_arrow(field.type if field.members else field.stored_type))
+        return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+
+    def result(self, array: pa.Array) -> ScannedColumn:
+        values = array
+        for _ in self._lists:
+            values = values.flatten()
+        has_mismatches = len(values) - values.null_count < self._filled
+        is_long = self.field.may_widen and _has_long_integers(values)
+        return ScannedColumn(array, Fit(has_mismatches, self._has_fractions, is_long))
 
 
 def _check_size(field: Field, unparsed: bytes) -> None:
@@ -96,8 +114,7 @@ def _check_size(field: Field, unparsed: bytes) -> None:
         raise TooWide
 
 
-def _has_long_integers(array: pa.Array) -> bool:
-    numbers = pc.list_flatten(array, recursive=True) if pa.types.is_list(array.type) else array
+def _has_long_integers(numbers: pa.Array) -> bool:
     extremes = pc.min_max(numbers).as_py().values()
     return any(abs(extreme or 0) >= DOUBLE_INTEGER_BOUND for extreme in extremes)
 

@@ -209,6 +209,7 @@ async def test_what_cannot_be_mended_is_said_and_left_alone(local):
     assert (await local.log.latest()).files == state.files
 
 
+@pytest.mark.long
 async def test_verify_and_repair_see_to_the_catalog(lakehouse):
     await in_every_stage(lakehouse)
     before, (window,) = await lakehouse.query(ALL), (await lakehouse.log.latest()).windows

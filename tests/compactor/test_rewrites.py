@@ -27,6 +27,7 @@ ANN = "ann@example.com"
 ALL = "SELECT * FROM webhook_shop_typed {} ORDER BY event_id"
 
 
+@pytest.mark.long_on_trino
 async def test_erase_leaves_no_trace_and_a_retry_brings_nothing_back(world):
     world.configure(shop={"key": "header:X-Customer", "segment_retention": "30d"})
     world.clock.advance(days=-1, minutes=-30)

@@ -61,6 +61,7 @@ async def stored(world):
 
 
 @pytest.mark.parametrize("file", FILES)
+@pytest.mark.long_on_trino
 async def test_each_format_is_read_in_full_and_dropped(world, tmp_path, file):
     write, row = FILES[file]
     write(tmp_path / file)

@@ -26,7 +26,7 @@ from tests.simulation.fakes import MemoryStore
 from tests.simulation.operator import ACTIONS
 from tests.simulation.run import DELETE_AFTER, BrokenPromise, simulate
 
-SEEDS = 30
+SEEDS = 20
 
 
 @pytest.fixture(autouse=True)

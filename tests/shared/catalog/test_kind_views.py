@@ -65,6 +65,7 @@ async def test_a_new_rule_for_kinds_applies_to_what_is_stored(world, kind):
         await world.ids(view="webhook_shop__order")
 
 
+@pytest.mark.long_on_trino
 async def test_a_fraction_fails_only_its_own_column_until_the_next_pass(world):
     world.configure(shop=ORDERS)
     await world.send(order(1), refund(1))

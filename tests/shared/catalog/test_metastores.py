@@ -19,7 +19,7 @@ VIEW_TESTS = [
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("metastore", catalogs.METASTORES)
 def test_the_views_work_on(metastore):
     # Nothing can be installed from inside the network namespace.
@@ -27,6 +27,15 @@ def test_the_views_work_on(metastore):
     servers.install(f"trino-server=={servers.TRINO_VERSION}")
     servers.install(f"seaweedfs=={servers.SEAWEEDFS_VERSION}")
     isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
-    tests = [sys.executable, "-m", "pytest", "-q", "-m", "servers", "--metastore", metastore]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--long",
+        "-m",
+        "servers",
+        f"--metastore={metastore}",
+    ]
     environment = os.environ | {"HOOKLAKE_TEST_SERVERS": "{}"}
     subprocess.run([*isolated, *tests, *VIEW_TESTS], cwd=servers.ROOT, env=environment, check=True)

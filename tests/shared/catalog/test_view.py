@@ -5,6 +5,7 @@ import re
 from datetime import datetime
 from itertools import count
 
+import pytest
 from xxhash import xxh64_intdigest
 
 from hooklake.shared.catalog.view import RowsQuery
@@ -85,6 +86,7 @@ async def test_the_first_copy_wins_at_every_moment(world):
     assert sum(file.duplicates for file in state.files) == 3
 
 
+@pytest.mark.long_on_trino
 async def test_an_id_is_free_again_past_the_horizon(world):
     world.configure(shop={"dedup_horizon": "1h"})
     for moment in ("10:04:59", "11:04:58", "12:10:00"):
@@ -99,6 +101,7 @@ async def test_an_id_is_free_again_past_the_horizon(world):
     assert await world.column(windows) == ["1000", "1210"]
 
 
+@pytest.mark.long_on_trino
 async def test_a_source_with_nothing_to_show_gives_no_rows(world):
     world.clock.set("2026-03-01T10:00")
     world.configure(shop={"retention": "2d"}, compactor={"delete_after": "0s"})
@@ -118,6 +121,7 @@ async def test_a_source_with_nothing_to_show_gives_no_rows(world):
     ]
 
 
+@pytest.mark.long_on_trino
 async def test_an_incremental_read_on_commit_id_misses_nothing(world):
     world.clock.set("2026-03-01T10:00")
     read, last = [], 0
@@ -161,6 +165,7 @@ def ids_with_one_xxh64():
     return "evt_0000" * 2, next(filter(re.compile(rb"[!-~]+").fullmatch, others)).decode()
 
 
+@pytest.mark.long_on_trino
 async def test_ids_that_share_a_hash_are_different_events(world):
     first, second = ids_with_one_xxh64()
     assert xxh64_intdigest(first.encode()) == xxh64_intdigest(second.encode())

@@ -1,4 +1,4 @@
-"""The views of kinds, for a sender like GitHub: sixty kinds of 8 KB events with 140 fields."""
+"""The views of kinds, for a sender like GitHub: sixty kinds of 7 KB events with 140 fields."""
 
 import json
 import random
@@ -80,9 +80,11 @@ async def kind_views(rig):
 async def kind_queries(rig):
     async with rig.world(shop=SETTINGS) as world:
         past, events = last_hour() - timedelta(days=2), rig.count(200_000)
-        seconds, _ = await compact(world, past, [number % 4 for number in range(events)])
-        rig.figure(f"compact and publish {events:,} events of 4 kinds", seconds, "s")
-        await compact(world, last_hour(), range(4))
+        seconds, _ = await compact(
+            world, past, [0 if number % 10 else 1 for number in range(events)]
+        )
+        rig.figure(f"compact and publish {events:,} events of two kinds", seconds, "s")
+        await compact(world, last_hour(), range(2))
         amount = "CAST(json_extract_scalar(payload, '$.subject.amount') AS bigint)"
         day = f"dt = '{past:%F}'"
         payload, column, plain = await in_turns(

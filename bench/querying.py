@@ -44,3 +44,7 @@ async def queries(rig):
             (world, f"SELECT sum(order__amount) FROM webhook_shop_typed WHERE {day}")
         )
         rig.ratio("that sum over payloads : over a typed column", view, typed, "ms", at_least=10)
+        (of_kind,) = await in_turns(
+            (world, f"SELECT sum(order__amount) FROM webhook_shop__order_paid WHERE {day}")
+        )
+        rig.ratio("  : over a kind's column", view, of_kind, "ms", at_least=10)

@@ -1,7 +1,7 @@
 """The names of columns and kinds. Each keeps the name that it first got."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain, count
 
 from hooklake.shared.format.columns import RESERVED
@@ -26,14 +26,19 @@ def claim_order(path: JsonPath, root: JsonPath) -> tuple[bool, bool]:
     return path[: len(root)] != root, steps != list(path[-len(steps) :])
 
 
-def free_column_name(wanted: Sequence[str], path: JsonPath, fields: Iterable[Field]) -> str:
+def free_column_name(wanted: Sequence[str], path: JsonPath, fields: Collection[Field]) -> str:
     """A retired name returns only for the same path, so no query changes its meaning."""
     around = list_around(path)
-    taken = set(() if around else RESERVED)
-    for old in fields:
-        if (not old.retired or old.path != path) and list_around(old.path) == around:
-            taken.add(folded(old.name))
-    return _first_free(wanted, lambda name: folded(name) not in taken)
+
+    def is_free(name: str) -> bool:
+        name = folded(name)
+        holders = (old for old in fields if folded(old.name) == name)
+        return (bool(around) or name not in RESERVED) and not any(
+            list_around(old.path) == around and not (old.retired and old.path == path)
+            for old in holders
+        )
+
+    return _first_free(wanted, is_free)
 
 
 def free_kind_name(value: str, max_length: int, kinds: Iterable[Kind]) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from hooklake.shared.format.appender import Appender
 from hooklake.shared.payload.spans import nest, put
+from hooklake.shared.typed.schema import TOO_WIDE
 from tests.support import costly
 from tests.support.world import HOOKLAKE, event_at
 
@@ -98,7 +99,7 @@ async def test_an_event_whose_columns_would_hold_it_many_times_is_read_from_its_
     expected = [len(nest(["a"] * (steps - 1), text))]
     assert await world.column(length) == expected
     assert (await world.measured("compact", "--now")).peak_mib < CAP_MIB
-    assert (await world.log.latest()).files[-1].fields == 0
+    assert (await world.log.latest()).files[-1].fields == TOO_WIDE
     assert await world.column(length) == expected
     await world.merge()
     assert await world.column(length) == expected

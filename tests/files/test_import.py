@@ -21,7 +21,7 @@ from hooklake.shared.format.window import BEGINNING
 from tests.support.world import HOOKLAKE
 
 AT = "2025-01-01T10:00:00Z"
-TIME = datetime.fromisoformat(AT[:-1])
+TIME = datetime.fromisoformat(AT)
 EVENTS = [{"id": id, "type": "paid", "customer": "Zoë", "at": AT} for id in "ab"]
 TEXTS = [json.dumps(event).replace("}", ',  "n": 1.10}') for event in EVENTS]
 CSV = "ID;Type;Customer;At\n" + "".join(f"{id};paid;Zoë;01.01.2025 10:00\n" for id in "ab")

@@ -53,6 +53,11 @@ def leaves(value, path=""):
     return {(path, value)}
 
 
+def without_zones(row):
+    """The views of format 1 gave times in UTC without saying so."""
+    return row | {name: row[name].removesuffix("Z") for name in TIMES}
+
+
 def test_every_stored_field_is_read_under_its_name(sample):
     """A field with a default would otherwise be renamed without any error."""
     for pattern, kind in JSON_OBJECTS.items():
@@ -87,14 +92,14 @@ async def test_it_opens_whole_and_goes_on_receiving_and_compacting(world, sample
         rows = {row["event_id"]: row for row in json.loads(found)}
         for row in recorded["rows"]:
             wanted = {name: value for name, value in row.items() if name not in ignored}
-            # Format 1's views gave times without their zone.
-            wanted |= {name: row[name].removesuffix("Z") + "Z" for name in TIMES}
-            assert {name: rows[row["event_id"]][name] for name in wanted} == wanted
+            shown = {name: rows[row["event_id"]][name] for name in wanted}
+            assert without_zones(shown) == without_zones(wanted)
         return sorted(rows.keys() - {row["event_id"] for row in recorded["rows"]})
 
     assert await new_events() == []
     await world.compactor().run()
     assert await new_events() == []
+    assert (await world.column("SELECT received_at FROM webhook_shop_typed"))[0].tzinfo
 
     retries = {"id": "merged"}, {"id": "raw"}, {"id": "erased", "customer": "ann"}
     await world.send({"id": "new", "n": 10}, *retries)

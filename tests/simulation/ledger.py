@@ -44,3 +44,10 @@ class Ledger:
                 # A column that began with text holds a number as its text.
                 if not typed & {n := json.loads(row["payload"])["n"], str(n)}:
                     yield f"a typed value of {event} missing"
+
+
+def wrong_numbers_in(rows_of_kinds):
+    for row in rows_of_kinds:
+        sent = json.loads(row["payload"])["n"]
+        if sent != "x" and row.get("n", sent) not in (sent, str(sent)):
+            yield f"a kind's value of {row['event_id']} missing"

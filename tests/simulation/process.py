@@ -36,7 +36,8 @@ class Process:
         if fault == "refuse" or run.within(outages):
             raise error("refused")
         if fault == "slow":  # the write lands even if the caller has given up by then
-            result = await asyncio.shield(run.late(request, key))
+            await asyncio.wait([landing := run.late(request, key)])
+            result = landing.result()
         else:
             result = await request()
             if writes and "lease" not in str(key) and "sighting" not in str(key):

@@ -25,10 +25,17 @@ def typed_value(field, is_checked):
     text, kind = f"(payload ->> '{path}')", f"json_type(payload, '{path}')"
     kinds = {"bigint": "'UBIGINT'", "double": "'UBIGINT', 'DOUBLE'"}.get(field.declared)
     fitting = f"IF({kind} IN ({kinds}), CAST({text} AS {field.declared}), NULL)" if kinds else text
+    if field.may_widen and field.slot is not None:
+        return f"IF({kind} = 'DOUBLE' AND {is_checked}, error('a fraction'), {fitting})"
     return f"IF({fitting} IS NULL, {text}, NULL)" if field.sibling_of else fitting
 
 
-DIALECT = duckdb_dialect(NAMES)._replace(typed_value=typed_value)
+DIALECT = duckdb_dialect(NAMES)._replace(
+    typed_value=typed_value,
+    scalar_at=lambda path: f"(payload ->> '$.{path[0]}')",
+    zoned="{}",
+    folds_through_unions=True,
+)
 
 
 @cache
@@ -58,6 +65,19 @@ class Reader:
         if isinstance(answer := self._answers[inputs], str):
             raise QueryError(answer, "GENERIC_USER_ERROR")
         return answer
+
+    def rows_of_kinds(self):
+        """The rows of each kind's view, but of one that fails because a column must widen."""
+        views = self._metastore.views
+        names = [name for name in views if name.startswith(NAMES.kind_prefix)]
+        for name in names if NAMES.kind_rows in views else ():
+            try:
+                yield from self.rows(
+                    f"WITH {NAMES.kind_rows} AS ({views[NAMES.kind_rows]}) {views[name]}"
+                )
+            except QueryError as error:
+                if "a fraction" not in str(error):
+                    raise
 
     def _visible_files(self, name, text):
         metastore = self._metastore

@@ -30,7 +30,7 @@ from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.window import DAY
 from hooklake.shared.tasks import Tasks
 from tests.simulation.fakes import MemoryMetastore, MemoryStore, in_virtual_time, now, seconds
-from tests.simulation.ledger import Ledger
+from tests.simulation.ledger import Ledger, wrong_numbers_in
 from tests.simulation.operator import ACTIONS, UNEXPLAINED, Operator
 from tests.simulation.process import MINUTE, Process
 from tests.simulation.reader import DIALECT, NAMES
@@ -61,6 +61,8 @@ class Run:
             "auth": {"type": "none"},
             "id": "header:X-Id | $.id",
             "key": "$.customer",
+            "kind": "$.customer",
+            "entity": "",
             "window": rng.choice(["1m", "5m", "15m"]),
             "on_outage": rng.choice(["refuse", "spool"]),
             "segment_retention": "1d" if "damage_parquet" in self.actions else "0s",
@@ -126,12 +128,15 @@ class Run:
             elif not self.failure:
                 try:
                     rows = self.metastore.reader.rows(text)
+                    of_kinds = [*self.metastore.reader.rows_of_kinds()] if text == current else []
                 except QueryError:
                     if "damage_parquet" not in self.actions and not self.may_recover:
                         self.fail(f"a query failed after {step}")
                     continue
                 self.answers += 1
                 for fault in ledger.faults_in(rows, owed, forbidden, self.store.objects):
+                    self.fail(f"{fault} after {step}")
+                for fault in wrong_numbers_in(of_kinds):
                     self.fail(f"{fault} after {step}")
 
     def acknowledge(self, event, *, due):

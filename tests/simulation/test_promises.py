@@ -14,7 +14,8 @@ from hooklake.compactor.duplicates import Marks
 from hooklake.compactor.lease import Lease
 from hooklake.compactor.rewrites.engine import Rewrite
 from hooklake.receiver import spool
-from hooklake.shared.catalog import view
+from hooklake.shared.catalog import relations, view
+from hooklake.shared.catalog.kind_views import kind_columns
 from hooklake.shared.catalog.publisher import TrinoPublisher
 from hooklake.shared.format import layout, log, snapshot
 from hooklake.shared.format.appender import Appender
@@ -184,6 +185,11 @@ GUARDS = {
         setting(Erasures, "covers_spooled", lambda *_: False),
         {"actions": ["erase"] * 3, "on_outage": "spool"},
         "erased",
+    ),
+    "payloads while kinds change": (
+        setting(relations, "kind_columns", lambda *given, **_: kind_columns(*given)),
+        {"actions": [], "typed": True},
+        "a kind's value",
     ),
     "marking duplicates again": (
         setting(Rewrite, "_marks", marks_as_they_were),

@@ -38,7 +38,7 @@ def test_a_source_costs_no_more_on_day_400_than_on_day_3(long, caplog):
         nonlocal most_partitions, sent
         for day in range(1, DAYS + 1):
             full = {day, day + 1} & {*MEASURED_DAYS}
-            for window in range(0, 288, 1 if full else 12 if long else 288):
+            for window in range(0, 288, 1 if full else 12 if long else 144):
                 at = day_of(START) + day * DAY + window * source.window + timedelta(seconds=10)
                 await asyncio.sleep((at - now()).total_seconds())
                 store.requests.clear()

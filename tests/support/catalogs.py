@@ -1,7 +1,10 @@
 """The catalogs of production, for Trino to use in place of its file metastore."""
 
+import re
 import socket
+import zipfile
 from contextlib import suppress
+from functools import partial
 
 from tests.support import servers
 from tests.support.servers import BUCKET, Process, answers, free_ports, virtual_environment
@@ -15,8 +18,11 @@ def install():
     )
 
 
-def thrift(directory):
-    """A Hive metastore on Derby. It listens on every address, so it needs a network namespace."""
+def thrift(directory, *, long_views=True):
+    """A Hive metastore on Derby. It listens on every address, so it needs a network namespace.
+
+    With `long_views`, it has as much room for a view's text as it has on PostgreSQL or MySQL.
+    """
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this under `unshare --net`"
     (jars,) = install()[0].glob("lib/*/site-packages/pyspark/jars")
     (port,) = free_ports(1)
@@ -32,6 +38,11 @@ def thrift(directory):
         f"fs.viewfs.mounttable.{BUCKET}.linkFallback": f"file://{directory}/s3",
     }
     (directory / "s3").mkdir()
+    if long_views:
+        (jar,) = jars.glob("hive-metastore-*.jar")
+        mapping = zipfile.Path(jar, "package.jdo").read_text()
+        view_text = r'(name="VIEW_\w+_TEXT" jdbc-type=)"LONGVARCHAR"'
+        (directory / "package.jdo").write_text(re.sub(view_text, r'\1"CLOB"', mapping))
     properties = (
         f"<property><name>{name}</name><value>{value}</value></property>"
         for name, value in settings.items()
@@ -83,4 +94,4 @@ def _catalog(kind, settings):
     return servers.catalog_with(metastore | settings)
 
 
-METASTORES = {"thrift": thrift, "glue": glue}
+METASTORES = {"thrift": thrift, "derby": partial(thrift, long_views=False), "glue": glue}

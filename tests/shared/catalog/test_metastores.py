@@ -16,6 +16,8 @@ VIEW_TESTS = [
     "tests/commands/test_commands.py::test_check_passes_on_real_servers_and_leaves_nothing_behind",
     "tests/commands/test_commands.py::test_verify_and_repair_see_to_the_catalog",
 ]
+# Derby, as it comes, is there to refuse a view.
+REFUSAL_TESTS = ["tests/shared/catalog/test_publisher.py", "-k", "refused"]
 
 
 @pytest.mark.long
@@ -38,4 +40,5 @@ def test_the_views_work_on(metastore):
         f"--metastore={metastore}",
     ]
     environment = os.environ | {"HOOKLAKE_TEST_SERVERS": "{}"}
-    subprocess.run([*isolated, *tests, *VIEW_TESTS], cwd=servers.ROOT, env=environment, check=True)
+    tests += REFUSAL_TESTS if metastore == "derby" else VIEW_TESTS
+    subprocess.run([*isolated, *tests], cwd=servers.ROOT, env=environment, check=True)

@@ -125,7 +125,7 @@ async def test_a_refused_view_fails_in_plain_words_and_stops_nothing_else(
     lakehouse, pytestconfig, monkeypatch
 ):
     """Derby holds 32,700 characters of a view. On the other catalogs, the test refuses it."""
-    world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "thrift"
+    world, is_derby = lakehouse, pytestconfig.getoption("--metastore") == "derby"
     world.configure(shop={"segment_retention": "0s"})
     refused = []
     letters = "abcdefghijklmn" if is_derby else "a"

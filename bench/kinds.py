@@ -54,13 +54,7 @@ async def compact(world, window, kinds):
     await put_all(world, segments(world, window, kinds))
     world.clock.set(f"{window + timedelta(minutes=6):%FT%R}")
     world.configure()
-    statements = []
-
-    async def counted(sql, execute):
-        statements.append(sql)
-        return await execute(sql)
-
-    world.intercept(counted)
+    statements = world.record_statements()
     seconds = await timed(world.compactor().run())
     world.compactor().check_views()
     return seconds, len(statements)

@@ -78,7 +78,7 @@ class _Report:
 
     async def columns(self) -> _List:
         table = self._tables.get(self._view, Table())
-        columns = [each for each in table.columns if not each.is_hidden]
+        columns = table.shown_columns
         rows: list[Sequence[object]] = []
         if columns:
             counts = ", ".join(f"count({identifier(f.name)}) AS {f.stored}" for f in columns)
@@ -96,7 +96,7 @@ class _Report:
     async def kinds(self) -> _List:
         events, rows = await self._recent_events_by_kind(), list[Sequence[object]]()
         for kind in self._kinds:
-            view, columns = self._view_of(kind), sum(not each.is_hidden for each in kind.columns)
+            view, columns = self._view_of(kind), len(kind.shown_columns)
             latest = view + LATEST if kind.has_entity else None
             rows.append([kind.value, events.get(kind.value, 0), view, latest, columns, None])
         if self._view == self._names.typed:

@@ -57,7 +57,7 @@ class KindQuery:
 
     @property
     def events(self) -> str:
-        columns = self._shown_columns
+        columns = self.kind.shown_columns
         return named_columns(f"({self._rows(columns)}) typed", self.dialect, columns)
 
     @property
@@ -74,11 +74,7 @@ class KindQuery:
             f"(SELECT *, row_number() OVER ({window}) AS age FROM ({self._rows(columns)}) typed "
             f"WHERE {entity} IS NOT NULL) ranked WHERE age = 1"
         )
-        return named_columns(ranked, self.dialect, self._shown_columns)
-
-    @property
-    def _shown_columns(self) -> tuple[Field, ...]:
-        return tuple(field for field in self.kind.columns if not field.is_hidden)
+        return named_columns(ranked, self.dialect, self.kind.shown_columns)
 
     def _rows(self, columns: tuple[Field, ...]) -> str:
         if self.dialect.folds_through_unions:

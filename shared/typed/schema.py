@@ -163,6 +163,10 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
         return tuple(nested(()))
 
+    @property
+    def shown_columns(self) -> tuple[Field, ...]:
+        return tuple(field for field in self.columns if not field.is_hidden)
+
 
 class Kind(Table, frozen=True, omit_defaults=True, kw_only=True):
     value: str

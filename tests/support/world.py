@@ -174,6 +174,17 @@ class World:
         execute = trino.execute
         trino.execute = lambda sql, **options: answer(sql, lambda sql: execute(sql, **options))
 
+    def record_statements(self):
+        """Return a list that gets each statement that goes to Trino from now on."""
+        statements = []
+
+        async def recorded(sql, execute):
+            statements.append(sql)
+            return await execute(sql)
+
+        self.intercept(recorded)
+        return statements
+
     async def query(self, sql):
         return await fetch(engine_for(self.lake), sql)
 

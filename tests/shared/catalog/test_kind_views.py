@@ -186,25 +186,14 @@ async def test_a_time_filter_gives_one_answer_in_any_zone_and_reaches_the_files_
         assert ":= payload:" not in plan
 
 
-async def statements_of(world, step):
-    statements = []
-
-    async def counted(sql, execute):
-        statements.append(sql)
-        return await execute(sql)
-
-    world.intercept(counted)
-    await step()
-    return statements[:]
-
-
 async def test_a_swap_with_no_new_field_takes_no_more_statements_for_more_kinds(lakehouse):
     world, ids, counts = lakehouse, count(), []
     world.clock.set("2026-03-01T10:00")
     for kinds in ("a", "abcd"):
         for _ in range(2):
             await world.send(*({"id": next(ids), "type": kind} for kind in kinds))
-            statements = await statements_of(world, world.compact)
+            statements = world.record_statements()
+            await world.compact()
         counts.append(sum("partition" not in each for each in statements))
     assert counts[0] == counts[1]
     names = await world.column("SHOW TABLES")

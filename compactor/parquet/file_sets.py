@@ -16,6 +16,8 @@ from hooklake.shared.store import Store
 # Statistics on the bulky columns would copy whole values, and unique values need no dictionary.
 BULKY = {"payload", "headers", "body"}
 UNIQUE = {"event_id", "received_at", "event_time", "payload", "content_hash", "id_hash", "id_check"}
+# A column with more distinct values than fit here is smaller, and quicker to write, without one.
+DICTIONARY_BYTES = 8 * 2**10
 LARGE_PAYLOAD_BYTES = 4 * 2**20
 
 
@@ -62,6 +64,7 @@ class _EventWriter(ParquetWriter):
             schema,
             compression_level=1,
             use_dictionary=[name for name in leaves if name not in UNIQUE],
+            dictionary_pagesize_limit=DICTIONARY_BYTES,
             write_statistics=leaves,
             write_page_checksum=True,
             store_schema=False,

@@ -1,5 +1,6 @@
 """Keeps the views of a source's kinds in step with its schema."""
 
+from dataclasses import replace
 from itertools import chain
 
 from hooklake.shared.catalog.dialect import Dialect
@@ -36,7 +37,7 @@ class KindPublisher:
         return [kind_rows(self._log, state, self._dialect, for_views=self._wanted(state)[1])]
 
     async def lacks_views(self, state: State) -> bool:
-        """Whether one was refused or has been dropped. Once all are found, this asks no more."""
+        """Whether one has been dropped. Once all are found, this asks no more."""
         if state.schema.kinds and not self._has_seen_all:
             listed = await self._metastore.names_starting(self._names.kind_prefix)
             self._has_seen_all = self._wanted(state)[0].keys() <= {*listed}
@@ -58,6 +59,9 @@ class KindPublisher:
         if belonging_in(comment) != rows.belongs_with or await self.lacks_views(state):
             comment, refusals = await self._replace_views(state, comment, write)
             self._has_seen_all = not refusals
+        if refusals:
+            # Without the true digest, every later pass tries those views again and reports them.
+            rows = replace(rows, belongs_with="refusals")
         if comment != rows.comment:
             refusals += await self._writer.replace(rows, comment, write)
         return refusals
@@ -83,13 +87,13 @@ class KindPublisher:
         if not due:
             return comment, refusals
 
-        async def replace(view: View) -> list[str]:
+        async def update(view: View) -> list[str]:
             return await self._writer.replace(view, found.get(view.name), write)
 
         interim = kind_rows(self._log, state, self._dialect, for_views=None)
         if comment != interim.comment:
             await self._writer.replace(interim, comment, write)
-        written = [each async for each in prefetch(replace, each_of(due), limit=VIEWS_AT_ONCE)]
+        written = [each async for each in prefetch(update, each_of(due), limit=VIEWS_AT_ONCE)]
         return interim.comment, [*refusals, *chain(*written)]
 
     async def _found(self) -> Comments:

@@ -140,7 +140,9 @@ class TrinoPublisher(Publisher):
         comments = await self._read_comments(state)
         wanted_comments = self._comments(state).items()
         stale = [name for name, wanted in wanted_comments if comments.get(name) != wanted]
-        if stale := stale or await self._kinds.outdated(state):
+        if stale in ([], [names.kind_rows]):
+            stale = await self._kinds.outdated(state) or stale
+        if stale:
             return [f"missing or not as snapshot {snapshot.id} has it: {', '.join(stale)}"]
 
         raw = await self._log.raw_windows(snapshot.raw_from)

@@ -24,11 +24,8 @@ RAW_HEADERS = "map_from_entries(headers)"
 
 # Trino reads every file in a directory, so the view leaves out the rows of foreign ones.
 IS_SEGMENT = f"regexp_extract(\"$path\", '/{SEGMENT_NAME}$') <> ''"
-# This runs for each row, where a regular expression would cost more than reading the row does.
-IS_NUMBERED_PARQUET = (
-    "\"$path\" LIKE '%.parquet' "
-    "AND rtrim(substr(\"$path\", 1, length(\"$path\") - 8), '0123456789') LIKE '%/'"
-)
+# Up to this many names of Parquet files are quicker to test one by one than as a pattern.
+MAX_FILE_NAMES = 32
 
 
 class ExtraColumns(NamedTuple):
@@ -189,12 +186,12 @@ class RowsQuery:
         if windows:
             raw_from = self.state.snapshot.raw_from
             between = f"{_since(windows[0].first_window)} AND NOT {_since(raw_from)}"
-            rows = f"{names.compacted} WHERE {between} AND {IS_NUMBERED_PARQUET}"
+            rows = f"{names.compacted} WHERE {between} AND {_is_data_file(windows)}"
             # Computed from the partition's values, a filter on `window_start` prunes partitions.
             branches.append(_Branch(windows, rows, {"window_start": WINDOW_START}))
         if parts:
             live = literals(part.part_partition[1] for part in parts)
-            rows = f"{names.merged} WHERE part IN ({live}) AND {IS_NUMBERED_PARQUET}"
+            rows = f"{names.merged} WHERE part IN ({live}) AND {_is_data_file(parts)}"
             clock = {
                 unit: f"lpad(CAST({unit}(window_start) AS varchar), 2, '0')"
                 for unit in ("hour", "minute")
@@ -214,6 +211,16 @@ class RowsQuery:
             expressions |= {"dt": literal(dt)} if dt else {}
             select = self._select(expressions, [fail] * len(self.extra.types))
             yield f"{select}\nFROM (VALUES (1)) damaged (n) WHERE CAST({fail} AS boolean)"
+
+
+def _is_data_file(file_sets: Sequence[FileSet]) -> str:
+    """This runs for each row, where a regular expression would cost more than reading the row."""
+    names = sorted({file.key.rpartition("/")[2] for each in file_sets for file in each.files})
+    if len(names) > MAX_FILE_NAMES:
+        directory = 'rtrim(substr("$path", 1, length("$path") - 8), \'0123456789\')'
+        return f"\"$path\" LIKE '%.parquet' AND {directory} LIKE '%/'"
+    tests = (f'"$path" LIKE {literal(f"%/{name}")}' for name in names)
+    return f"({' OR '.join(tests)})"
 
 
 def _aliased(sql: str, name: str) -> str:

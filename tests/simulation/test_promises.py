@@ -111,7 +111,7 @@ def without_second_copies(patch):
 
 def without_file_names(patch):
     patch.setattr(view, "IS_SEGMENT", "true")
-    patch.setattr(view, "IS_NUMBERED_PARQUET", "true")
+    patch.setattr(view, "_is_data_file", lambda _: "true")
 
 
 def without_strict_keys(patch):

@@ -210,13 +210,23 @@ async def test_a_dropped_view_comes_back_and_a_users_own_is_left_alone(lakehouse
     world = lakehouse
     await world.send({"id": "a", "type": "a"}, {"id": "b", "type": "b"})
     await world.query("CREATE VIEW webhook_shop__b AS SELECT 'mine' AS event_id")
-    await world.compact()
-    with pytest.raises(ConfigError, match="webhook_shop__b exists and is not Hooklake's"):
-        world.compactor().check_views()
+    state = await world.compact()
+    assert (await world.publisher.audit(state))[0].endswith(": webhook_shop__b")
+    world.configure()
+    for _ in range(2):
+        await world.compactor().run()
+        with pytest.raises(ConfigError, match="webhook_shop__b exists and is not Hooklake's"):
+            world.compactor().check_views()
+    await world.query("ALTER VIEW webhook_shop__b RENAME TO mine")
+    await world.compactor().run()
+    assert await world.ids(view="webhook_shop__b") == ["b"]
+
     await world.query("DROP VIEW webhook_shop__a")
     world.configure()
     await world.compactor().run()
     assert await world.ids(view="webhook_shop__a") == ["a"]
+    await world.query("DROP VIEW webhook_shop__b")
+    await world.query("ALTER VIEW mine RENAME TO webhook_shop__b")
     await world.publisher.drop()
     assert await world.column("SHOW TABLES") == ["webhook_shop__b"]
     assert await world.ids(view="webhook_shop__b") == ["mine"]

@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 from xxhash import xxh64_intdigest
 
+from hooklake.shared.catalog import view
 from hooklake.shared.catalog.view import RowsQuery
 from hooklake.shared.format.columns import VIEW_COLUMNS
 from hooklake.shared.format.log import SourceLog
@@ -134,6 +135,18 @@ async def test_an_incremental_read_on_commit_id_misses_nothing(world):
         read += [row["event_id"] for row in rows]
         last = max(row["commit_id"] for row in rows)
     assert read == ["a", "b", "c"]
+
+
+@pytest.mark.long_on_trino
+@pytest.mark.parametrize("most_names", [0, view.MAX_FILE_NAMES])
+async def test_the_view_reads_no_copy_of_a_file(world, monkeypatch, most_names):
+    monkeypatch.setattr(view, "MAX_FILE_NAMES", most_names)
+    await world.send({"id": "a"})
+    (file,) = (await world.compact()).files
+    body = (await world.store.get(file.key)).body
+    for name in ("copy of 0.parquet", "0.parquet.bak", "0 (1).parquet"):
+        await world.store.put(file.key.replace("0.parquet", name), body)
+    assert await world.ids() == ["a"]
 
 
 async def test_the_design_page_shows_the_views_own_text(local):

@@ -228,6 +228,7 @@ async def test_a_copy_of_a_source_stands_alone(local):
     assert (data / uri).read_bytes() == large
 
 
+@pytest.mark.long
 async def test_a_rename_that_keeps_the_views_name_is_refused_until_the_objects_move(lakehouse):
     world, view = lakehouse, "webhook_a_b"
     world.configure(sources={"a-b": SHOP})

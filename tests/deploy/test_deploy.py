@@ -146,7 +146,8 @@ def test_kubernetes_probes_and_volumes_agree_with_the_config():
     assert config.source("github").secret[0].file.is_relative_to(mounts["secrets"])
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_adds_one_name_and_runs_beside_a_users_own_modules(tmp_path, origin):
     def run(*command, cwd=tmp_path, **options):
         return subprocess.check_output(command, cwd=cwd, text=True, **options)

@@ -21,6 +21,7 @@ async def values(world, columns):
     return {row.pop("event_id"): tuple(row.values()) for row in rows}
 
 
+@pytest.mark.long_on_trino
 async def test_a_change_of_shape_loses_no_value_and_keeps_a_dashboard_working(world):
     world.clock.set("2026-03-01T10:00")
     dashboard = "SELECT sum(amt) FROM webhook_shop_typed"
@@ -83,6 +84,7 @@ async def test_a_rare_field_gets_a_column_and_keys_that_are_data_do_not(world):
     assert await world.column("SELECT count(coupon) + sum(n) FROM webhook_shop_typed") == [25_002]
 
 
+@pytest.mark.long_on_trino
 async def test_rows_older_than_a_pin_or_than_typing_give_their_values(world):
     world.clock.set("2026-03-01T10:00")
     world.configure(shop={"typed": False})
@@ -120,6 +122,7 @@ async def test_old_values_decide_the_type_of_a_column_that_there_was_no_room_for
     assert await world.query(totals) == [{"sum": 35.24, "odd": "n/a"}]
 
 
+@pytest.mark.long_on_trino
 async def test_a_pin_is_there_before_any_compactor_and_gives_its_column_back(world):
     world.configure(shop={"columns": {"price": {"path": "$.price", "type": "decimal(4,2)"}}})
     await world.send({"id": "a", "price": "1.50", "n": 1})

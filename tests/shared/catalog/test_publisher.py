@@ -63,6 +63,7 @@ async def test_no_reader_misses_or_repeats_an_event_through_twenty_swaps(lakehou
     assert audit.answers >= 10
 
 
+@pytest.mark.long
 async def test_a_view_that_consults_the_partition_list_does_miss_events(lakehouse):
     """The obvious design, which is why the watermark is in the view's text."""
     lakehouse.clock.set("2026-03-01T00:00")

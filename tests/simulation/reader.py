@@ -60,7 +60,7 @@ class Reader:
                 self._define(name, files[name])
             try:
                 self._answers[inputs] = session().sql(text).to_arrow_table().to_pylist()
-            except (duckdb.BinderException, duckdb.InvalidInputException) as error:
+            except duckdb.InvalidInputException as error:
                 self._answers[inputs] = str(error)
         if isinstance(answer := self._answers[inputs], str):
             raise QueryError(answer, "GENERIC_USER_ERROR")

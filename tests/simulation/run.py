@@ -13,6 +13,8 @@ from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
+import duckdb
+
 from hooklake.compactor import merges, source, windows
 from hooklake.compactor.source import SourceCompactor
 from hooklake.compactor.verify import verify
@@ -129,6 +131,11 @@ class Run:
                 try:
                     rows = self.metastore.reader.rows(text)
                     of_kinds = [*self.metastore.reader.rows_of_kinds()] if text == current else []
+                except duckdb.BinderException:
+                    # A lost schema is inferred again, and may lack a bank that an old view names.
+                    if not self.may_recover:
+                        raise
+                    continue
                 except QueryError:
                     if "damage_parquet" not in self.actions and not self.may_recover:
                         self.fail(f"a query failed after {step}")

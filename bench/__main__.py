@@ -9,7 +9,17 @@ from pathlib import Path
 
 import uvloop
 
-from bench import commands, compacting, fresh, kinds, neighbours, querying, receiving, slow_store
+from bench import (
+    commands,
+    compacting,
+    fresh,
+    kinds,
+    neighbours,
+    on_call,
+    querying,
+    receiving,
+    slow_store,
+)
 from bench.rig import Rig
 from hooklake.shared.logs import configure_logs
 from tests.support import servers
@@ -22,6 +32,7 @@ BENCHMARKS = {
         receiving.latency,
         receiving.overload,
         neighbours.neighbours,
+        neighbours.strangers,
         compacting.compaction,
         compacting.costly_events,
         querying.queries,
@@ -33,6 +44,8 @@ BENCHMARKS = {
         slow_store.busy_source,
         slow_store.quiet_day,
         slow_store.tail,
+        on_call.overview,
+        on_call.search,
         commands.presets,
         commands.commands,
         receiving.many_sources,

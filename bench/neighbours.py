@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+from statistics import median
 from typing import NamedTuple
 
 from bench.load import flood, http_request, steady
@@ -84,3 +85,27 @@ async def neighbours(rig):
             )
     rig.ratio("a quiet source's slowest reply : a second", slowest, 1000, "ms", at_most=1)
     rig.figure("  the most memory, with the parsers", most_memory, "MiB")
+
+
+async def strangers(rig):
+    """Forged requests flood the source that the good ones go to."""
+    events, figures = bodies(200, 1000), []
+    forged = [http_request(each, headers={"X-Signature": "sha256=00"}) for each in events]
+    for shop in ({}, {"quarantine": "100MiB"}):
+        async with rig.world(trino=False, proxied=True, shop=shop) as world:
+            receiver = await receiver_of(world)
+            await world.send(events[0], url=receiver.url)
+            with on_two_cores(rig), rig.slow_store():
+                flooded, replies = await asyncio.gather(
+                    asyncio.to_thread(flood, rig.directory, receiver.url, forged, 256, 5 * SECONDS),
+                    steady(world.config.receiver.listen, events, rate=20, seconds=5 * SECONDS),
+                )
+            taken = [seconds * 1e3 for _, seconds in replies]
+            figures.append((median(taken), max(taken)))
+    (usual, slowest), (our_usual, our_slowest) = figures
+    work = "median good reply among forged ones, with a quarantine : without"
+    rig.ratio(work, our_usual, usual, "ms", at_most=1.1)
+    rig.ratio("  the slowest", our_slowest, slowest, "ms", at_most=1.1)
+    rig.figure("  forged requests", flooded.refused, "")
+    requests = [each for each in rig.proxy.requests if "quarantine" in each.target]
+    rig.figure("  the quarantine's requests to the store", len(requests), "")

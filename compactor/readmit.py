@@ -1,11 +1,12 @@
 """Stores events that lie outside the open windows, unless they are in Parquet already.
 
 Late events come from a spool that was uploaded after the horizon. Stranded ones lie in a segment
-behind the watermark, because the seal was lost or the segment was restored from a backup.
+behind the watermark, because the seal was lost or the segment was restored from a backup. Others
+come from the quarantine.
 """
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from datetime import UTC
 from itertools import filterfalse
@@ -20,7 +21,7 @@ from hooklake.shared.errors import Damaged
 from hooklake.shared.event import Body, Event, size_of
 from hooklake.shared.format.appender import Appender
 from hooklake.shared.format.blob import read_body
-from hooklake.shared.format.erasures import Erasures, read_erasures
+from hooklake.shared.format.erasures import read_erasures
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.format.segment import segment_events
 from hooklake.shared.format.snapshot import FileSet, State
@@ -39,18 +40,25 @@ async def readmit(log: SourceLog, state: State, segments: list[Entry]) -> tuple[
 
     Return how many there were, and the keys of the segments that cannot be read.
     """
-    stored, unreadable, size = 0, list[str](), 0
-    events: list[Event] = []
-    erasures = await read_erasures(log, state) if segments else Erasures([], [])
-    async for block in segment_events(log.store, segments, unreadable):
+    if not segments:
+        return 0, []
+    blocks = segment_events(log.store, segments, unreadable := list[str]())
+    return await store_missing(log, state, blocks), unreadable
+
+
+async def store_missing(log: SourceLog, state: State, blocks: AsyncIterable[list[Event]]) -> int:
+    """Write those events that are neither in Parquet nor erased, and return how many that is."""
+    stored, size, events = 0, 0, list[Event]()
+    erasures = await read_erasures(log, state)
+    async for block in blocks:
         events += filterfalse(erasures.covers_spooled, block)
         if (size := size + size_of(block)) >= BATCH_BYTES:
-            stored += await _store_missing(log, state, events)
+            stored += await _store_batch(log, state, events)
             events, size = [], 0
-    return stored + await _store_missing(log, state, events), unreadable
+    return stored + await _store_batch(log, state, events)
 
 
-async def _store_missing(log: SourceLog, state: State, events: list[Event]) -> int:
+async def _store_batch(log: SourceLog, state: State, events: list[Event]) -> int:
     if not events:
         return 0
     first = min(event.received_at for event in events).replace(tzinfo=UTC)

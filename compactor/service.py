@@ -50,9 +50,12 @@ def deletion_time(config: Config) -> timedelta:
 
 
 class CompactorService:
+    ready = True
+
     def __init__(self, config: Config, store: Store) -> None:
         self.lake = Lake(config, store)
-        self._loops: dict[str, _SourceLoop] = {}
+        self.config_error: str | None = None
+        self.loops: dict[str, SourceLoop] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(PASSES_AT_ONCE)
         self._tasks = Tasks()
@@ -63,23 +66,23 @@ class CompactorService:
         lake = Lake(config, self.lake.store)
         kept = {
             name: loop
-            for name, loop in self._loops.items()
+            for name, loop in self.loops.items()
             if name in config.sources and self.lake.settings_of(name) == lake.settings_of(name)
         }
         new = {
-            each.name: _SourceLoop(lake, each) for each in lake.sources() if each.name not in kept
+            each.name: SourceLoop(lake, each) for each in lake.sources() if each.name not in kept
         }
-        for name in self._loops.keys() - kept.keys():
+        for name in self.loops.keys() - kept.keys():
             self._running.pop(name).cancel()
         for name, loop in new.items():
             self._running[name] = self._tasks.start(loop.run(self._slots))
-        self.lake, self._loops = lake, kept | new
+        self.lake, self.loops = lake, kept | new
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._tasks.cancel()
 
     def metrics(self) -> Iterator[Metric]:
-        loops = self._loops.items()
+        loops = self.loops.items()
         for name, value, meaning in LOOP_METRICS:
             yield metric(name, meaning, {source: getattr(loop, value) for source, loop in loops})
         states = [(source, state) for source, loop in loops if (state := loop.compactor.state)]
@@ -87,10 +90,14 @@ class CompactorService:
             yield metric(name, meaning, {source: getattr(state, value) for source, state in states})
 
 
-class _SourceLoop:
+class SourceLoop:
     def __init__(self, lake: Lake, source: Source) -> None:
         self.compactor = compactor_for(lake, source)
         self.failures = 0
+        self.failure: str | None = None
+        """Why the last pass failed."""
+        self.current_at: datetime | None = None
+        """When the compactor's state was last known to be the source's."""
         self._started_at = datetime.now(UTC)
         self._source = source
         # A full pass queries Trino. Idle sources take turns, at about one such pass a second.
@@ -134,6 +141,7 @@ class _SourceLoop:
             if time.monotonic() > self._idle_until or not await self.compactor.is_idle():
                 await self.compactor.run(wait=False)
                 self._idle_until = time.monotonic() + self._idle_seconds
+            self.current_at, self.failure = started, None
             if self.compactor.has_stale_history:
                 return None
             # A window that has segments may be busy by the end of the minute.
@@ -146,6 +154,7 @@ class _SourceLoop:
             # A fault in one source must not stop the others.
             self.failures += 1
             foreseen = isinstance(error, HooklakeError)
+            self.failure = str(error) if foreseen else f"{type(error).__name__}: see its log"
             logger.error(
                 "pass failed", source=self._source.name, reason=str(error), exc_info=not foreseen
             )

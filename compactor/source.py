@@ -31,8 +31,9 @@ from hooklake.shared.errors import (
     StoreUnavailable,
 )
 from hooklake.shared.format.log import SourceLog
+from hooklake.shared.format.quarantine import Quarantine
 from hooklake.shared.format.snapshot import State, stored_bytes
-from hooklake.shared.format.window import Window, end_of
+from hooklake.shared.format.window import BEGINNING, HOUR, Window, end_of
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Entry
 
@@ -50,12 +51,13 @@ class SourceCompactor:
         self.log = log
         self.publisher = publisher
         self.cleaner = Cleaner(log, publisher, delete_after)
-        # The metrics read these, which each pass updates.
+        # The metrics and the status page read these, which each pass updates.
         self.state: State | None = None
         self.raw_windows: list[Window] = []
         self.published = False
-        self._refusals: list[str] = []
-        self._listed: dict[Window, list[Entry]] = {}
+        self.listed: dict[Window, list[Entry]] = {}
+        self.refusals: list[str] = []
+        self._quarantine_due = BEGINNING
         self._windows = WindowCompactor(log)
         self._preview = Preview(log, self._windows.erasures_of)
         self._scrubber = Scrubber(log)
@@ -78,8 +80,8 @@ class SourceCompactor:
 
     def check_views(self) -> None:
         """Raise if the catalog refused a view on the last pass."""
-        if self._refusals:
-            raise ConfigError(self._refusals[0])
+        if self.refusals:
+            raise ConfigError(self.refusals[0])
 
     @property
     def has_stale_history(self) -> bool:
@@ -162,6 +164,7 @@ class SourceCompactor:
             if not (may_retype and await take(self._retype)):
                 break
             may_retype = wait
+        await self._expire_quarantine()
         if failures:
             raise failures[0]
         return state
@@ -209,7 +212,7 @@ class SourceCompactor:
 
     async def _list_raw(self, state: State) -> dict[Window, list[Entry]]:
         listed = await self.log.raw_windows(state.snapshot.raw_from, limit=SEGMENTS_PER_COMMIT)
-        self._listed = listed
+        self.listed = listed
         self.raw_windows = [window for window in listed if listed[window]]
         return listed
 
@@ -241,7 +244,7 @@ class SourceCompactor:
         return None
 
     async def _add_columns(self, state: State, claim: Claim) -> State | None:
-        return await self._preview.step(state, self._listed, claim)
+        return await self._preview.step(state, self.listed, claim)
 
     async def _retype(self, state: State, claim: Claim) -> State | None:
         if not (runs := next_retyping(state)):
@@ -270,6 +273,12 @@ class SourceCompactor:
         await claim()
         return await expire(self.log, state, expired)
 
+    async def _expire_quarantine(self) -> None:
+        """This looks even if the source has no quarantine, since it may have had one."""
+        if (now := await self.log.store.now()) >= self._quarantine_due:
+            await Quarantine(self.log).expire(now)
+            self._quarantine_due = end_of(now, HOUR)
+
     async def _publish(
         self, state: State, claim: Claim, failures: list[Exception]
     ) -> tuple[int | None, int | None]:
@@ -279,11 +288,11 @@ class SourceCompactor:
             before, refusals = await self.publisher.publish(state, claim)
             if before != state.snapshot.id:
                 self._logger.info("published", snapshot=state.snapshot.id)
-            for refusal in refusals if not self._refusals else ():
+            for refusal in refusals if not self.refusals else ():
                 self._logger.error("a view was refused", reason=refusal)
-            self._refusals = refusals
+            self.refusals = refusals
             if self.raw_windows:
-                await self.publisher.sync_raw(self._listed)
+                await self.publisher.sync_raw(self.listed)
             self.published = not refusals
             return before or 0, state.snapshot.id
         if not isinstance(failures[-1], EngineUnavailable):

@@ -8,6 +8,7 @@ import sys
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from enum import StrEnum
 from functools import partial
 from itertools import chain, islice
@@ -84,6 +85,20 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def format_size(count: int) -> str:
+    from pydantic import ByteSize
+
+    return ByteSize(count).human_readable(separator=" ")
+
+
+def format_duration(duration: timedelta) -> str:
+    seconds = max(0, duration.total_seconds())
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr)
 
@@ -102,7 +117,13 @@ def progress(action: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    # Lines that are printed meanwhile go above the bar, unless they are meant for a file.
+    with Progress(
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
         yield partial(bar.advance, bar.add_task(action, total=total))
 
 

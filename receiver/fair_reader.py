@@ -14,6 +14,8 @@ from hooklake.shared.event import Event
 LOOP_SHARE, CROWDED_LOOP_SHARE = 0.75, 0.33
 SLACK_SECONDS = 0.04
 REQUESTS_PER_TURN = 16
+# Strangers can ask for any number of refusals, so reading their ids has a small share of its own.
+REFUSALS_SHARE, REFUSALS_SLACK_SECONDS = 0.02, 5
 
 
 class FairReader:
@@ -23,7 +25,7 @@ class FairReader:
         self._sender, self._parsers = sender, parsers
         self._loop_turn, self._parser_turn = asyncio.Lock(), asyncio.Lock()
         self._places = asyncio.Semaphore(REQUESTS_PER_TURN)
-        self._paid_until = 0.0
+        self._paid_until = self._refusals_paid_until = 0.0
 
     async def next_turn(self) -> None:
         """Let only a few requests go on in each turn of the event loop.
@@ -36,6 +38,15 @@ class FairReader:
     async def give_way(self, request: Request, connection: ClientConnection) -> None:
         async with connection.droppable(request.body):
             await self.next_turn()
+
+    def claimed_id(self, request: Request) -> str | None:
+        started = time.monotonic()
+        if self._refusals_paid_until - started > REFUSALS_SLACK_SECONDS:
+            return None
+        claimed = self._sender.claimed_id(request)
+        spent = time.monotonic() - started
+        self._refusals_paid_until = max(self._refusals_paid_until, started) + spent / REFUSALS_SHARE
+        return claimed
 
     async def read(
         self, request: Request, connection: ClientConnection, is_crowded: bool

@@ -10,13 +10,25 @@ from hooklake.receiver.connections import PLAIN_OK, BodyCutShort, BodyDropped, C
 from hooklake.receiver.fair_reader import FairReader
 from hooklake.receiver.intake import Intake
 from hooklake.receiver.parsers import Parsed, Parsers
-from hooklake.receiver.sender import Reply, Request, Sender, TooLarge, Unauthenticated, Unsearchable
-from hooklake.receiver.stats import Outcome
+from hooklake.receiver.quarantine.writer import QuarantineWriter
+from hooklake.receiver.sender import (
+    Reply,
+    Request,
+    Sender,
+    TooLarge,
+    Unauthenticated,
+    Unsearchable,
+    WrongSignature,
+)
+from hooklake.receiver.sender.messages import called_url
+from hooklake.receiver.stats import Counts, Occurrences, Outcome
 from hooklake.receiver.token_bucket import TokenBucket
+from hooklake.receiver.unknown_paths import UnknownPaths
 from hooklake.shared.config.model import ReceiverSettings
 
 RETRY_AFTER_SECONDS = 5
 FULL = "receiver.max_buffer is full"
+WRONG_METHOD = "the method is not among the source's `methods`"
 STATUS = {
     Outcome.BAD_REQUEST: 400,
     Outcome.UNAUTHENTICATED: 401,
@@ -32,9 +44,19 @@ class Hook:
     """One source's endpoint."""
 
     def __init__(
-        self, sender: Sender, intake: Intake, parsers: Parsers, settings: ReceiverSettings
+        self,
+        sender: Sender,
+        intake: Intake,
+        quarantine: QuarantineWriter | None,
+        parsers: Parsers,
+        settings: ReceiverSettings,
     ) -> None:
-        self.intake = intake
+        self.intake, self.quarantine = intake, quarantine
+        before = intake.stats.secrets
+        intake.stats.secrets = {
+            name: before.get(name, Occurrences()) for name in sender.secret_names
+        }
+        self._matches = [intake.stats.secrets[name] for name in sender.secret_names]
         self.requests_under_way = 0
         self.max_body_bytes = int(sender.source.max_body_bytes)
         self._sender = sender
@@ -56,7 +78,7 @@ class Hook:
         """`is_crowded` says that other sources may be waiting for the event loop."""
         url = http.raw_path
         if self._sender.signs_url:
-            url = (self._public_url or f"http://{http.host}") + url
+            url = called_url(self._public_url, http.host, url)
         request = Request(http.method, url, token, query, http.headers, b"")
         batcher = self.intake.batcher
         try:
@@ -69,6 +91,8 @@ class Hook:
                 return self._refuse(request, Outcome.UNAVAILABLE, FULL)
             received = await self._reader.read(request, connection, is_crowded)
         except Unauthenticated as refusal:
+            if self.quarantine and isinstance(refusal, WrongSignature):
+                self.quarantine.add(request, http.raw_path)
             return self._refuse(request, Outcome.UNAUTHENTICATED, str(refusal))
         except Unsearchable as reason:
             return self._refuse(request, Outcome.BAD_REQUEST, str(reason))
@@ -82,21 +106,25 @@ class Hook:
             connection.release()
 
         if isinstance(received, Reply):
-            self.intake.stats.count(
-                Outcome.HANDSHAKE if received.status < 400 else Outcome.BAD_REQUEST
-            )
+            if received.status < 400:
+                self.intake.stats.count(Counts({Outcome.HANDSHAKE: 1}))
+            else:
+                self.intake.refuse(Outcome.BAD_REQUEST, WRONG_METHOD, [None])
             return _response(received)
+        proved_by = received.proved_by if isinstance(received, Parsed) else request.proved_by
+        if proved_by is not None:
+            self._matches[proved_by].add_one()
         if self._rate and not self._rate.allows(now := time.monotonic()):
             wait = math.ceil(self._rate.wait(now))
             return self._refuse(request, Outcome.RATE_LIMITED, "over rate_limit", wait)
 
         if isinstance(received, Parsed):
             request.body = b""
-            events, reply = received
+            events, reply = received.events, received.reply
         else:
             events, reply = received, self._sender.reply(request, 200)
         if not events:
-            self.intake.stats.count(Outcome.STORED)
+            self.intake.stats.count(Counts({Outcome.STORED: 1}))
         elif not (durable := batcher.add(events)):
             return self._refuse(request, Outcome.UNAVAILABLE, FULL)
         else:
@@ -122,7 +150,7 @@ class Hook:
         retry_after: int = RETRY_AFTER_SECONDS,
     ) -> web.Response:
         """The reason goes to the log, and not to the caller."""
-        self.intake.refuse(outcome, reason)
+        self.intake.refuse(outcome, reason, [self._reader.claimed_id(request)])
         return self._refusal(request, outcome, retry_after)
 
     def _refusal(
@@ -141,7 +169,9 @@ class Hooks:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Hook] = {}
-        self.not_found = self._requests_under_way = 0
+        self.tokens: set[str] = set()
+        self.unknown_paths = UnknownPaths()
+        self._requests_under_way = 0
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         connection: ClientConnection = http.protocol  # type: ignore[assignment]
@@ -165,8 +195,8 @@ class Hooks:
                 hook.requests_under_way -= 1
         else:
             connection.release()
-            found = path == "/healthz"
-            self.not_found += not found
+            if not (found := path == "/healthz"):
+                self.unknown_paths.count(http.method, path, self.by_name, self.tokens)
             response = web.Response(status=200 if found else 404)
         # Closing sends the client's next request to another replica.
         if connection.server.closing:

@@ -1,7 +1,7 @@
 """One source's way into the store: batch, write, and fall back on the spool."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 import structlog
@@ -9,13 +9,15 @@ import structlog
 from hooklake.receiver.batcher import Batch, Batcher, Buffer
 from hooklake.receiver.registrar import Registrar
 from hooklake.receiver.spool import Destination, Spool
-from hooklake.receiver.stats import Outcome, SourceStats
+from hooklake.receiver.stats import RECENT_REFUSALS, Counts, Outcome, Refusal, SourceStats
 from hooklake.receiver.token_bucket import TokenBucket
 from hooklake.receiver.writer import SegmentWriter, StoreHealth
 from hooklake.shared.catalog.publisher import Publisher
 from hooklake.shared.errors import HooklakeError
 from hooklake.shared.format.appender import Content
 from hooklake.shared.format.log import SourceLog
+
+MAX_CLAIMED_ID_LENGTH = 200
 
 
 class Intake:
@@ -41,24 +43,29 @@ class Intake:
         self.destination = Destination(log, self.writer.write, clock)
         self.batcher = Batcher(self._write, buffer, source.flush_interval)
 
-    def refuse(self, outcome: Outcome, reason: str, requests: int = 1) -> None:
-        self.stats.refuse(outcome, reason, requests)
-        self._warn("refused", outcome=outcome.value, reason=reason)
+    def refuse(
+        self, outcome: Outcome, reason: str, claimed_ids: Sequence[str | None], requests: int = 1
+    ) -> None:
+        self.stats.count(Counts({outcome: requests}))
+        for claimed in claimed_ids:
+            claimed = claimed and claimed[:MAX_CLAIMED_ID_LENGTH]
+            self.stats.list_refusal(Refusal(time.time(), outcome, reason, claimed))
+        self._warn("refused", outcome=outcome.value, reason=reason, claimed_id=claimed)
 
     async def _write(self, batch: Batch) -> Outcome:
         stats, started = self.stats, time.monotonic()
         try:
             outcomes = [await self._make_durable(each, batch.size) for each in batch.contents]
         except HooklakeError as error:
-            self.refuse(Outcome.UNAVAILABLE, str(error), batch.requests)
+            ids = [event.event_id for event in batch.events[-RECENT_REFUSALS:]]
+            self.refuse(Outcome.UNAVAILABLE, str(error), ids or [None], batch.requests)
             return Outcome.UNAVAILABLE
         finally:
             stats.writes += 1
             stats.write_seconds += time.monotonic() - started
 
         outcome = Outcome.SPOOLED if Outcome.SPOOLED in outcomes else Outcome.STORED
-        stats.count(outcome, batch.requests)
-        stats.count_events(summary := batch.summary)
+        stats.count_events(outcome, batch.requests, summary := batch.summary)
         if summary.problems:
             self._warn(
                 "stored with a problem", events=summary.problems, problem=summary.last_problem

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -13,13 +13,16 @@ from hooklake.receiver.batcher import Buffer
 from hooklake.receiver.connections import BoundedServer
 from hooklake.receiver.hooks import Hook, Hooks
 from hooklake.receiver.intake import Intake
+from hooklake.receiver.metrics import receiver_metrics
 from hooklake.receiver.parsers import Parsers
+from hooklake.receiver.quarantine.writer import QuarantineWriter
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.spool import Destination, Spool
-from hooklake.receiver.stats import ReceiverStats, SourceStats, WorkerStats
+from hooklake.receiver.stats import ReceiverStats, SourceStats
+from hooklake.receiver.worker_stats import WorkerStats
 from hooklake.receiver.writer import StoreHealth
-from hooklake.shared.admin import listening, metric
-from hooklake.shared.config import Config
+from hooklake.shared.admin import listening
+from hooklake.shared.config import Config, Source
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Store
 from hooklake.shared.tasks import Tasks
@@ -31,6 +34,7 @@ UNREADY_SECONDS = 2
 DRAIN_SECONDS = 15
 RETIRE_SECONDS = 600
 STATS_SECONDS = 1
+QUARANTINE_DRAIN_SECONDS = 5
 
 
 class ReceiverService:
@@ -45,11 +49,13 @@ class ReceiverService:
         self._store, self._worker_stats, self._clock = store, worker_stats, clock
         self._started_at = time.time()
         self._buffer = Buffer(int(settings.max_buffer_bytes))
+        self._quarantine_buffer = Buffer(self._buffer.limit_bytes // 4)
         self._spool = Spool(settings.spool, int(settings.max_spool_bytes))
         self._health, self._parsers, self._hooks = StoreHealth(), Parsers(), Hooks()
         self._server = BoundedServer(self._hooks.handle, self._buffer.limit_bytes)
-        self._tasks = Tasks()
+        self._tasks, self._quarantine_writes = Tasks(), Tasks()
         self._listening = False
+        self.config_error: str | None = None
         self.lake = Lake(config, store)
         self._first_preparation = self.apply(config)
 
@@ -61,6 +67,8 @@ class ReceiverService:
 
     def apply(self, config: Config) -> asyncio.Task[None]:
         """Serve these sources from the next request on, or raise and change nothing."""
+        if password := config.receiver.admin_password:
+            password.reveal()
         lake = Lake(config, self._store)
         compiled = [(Sender(source), lake.publisher(source)) for source in lake.sources()]
         old = {name: hook.intake for name, hook in self._hooks.by_name.items()}
@@ -80,7 +88,10 @@ class ReceiverService:
                     clock=self._clock,
                 )
                 self._tasks.start(intake.registrar.run())
-            hooks[source.name] = Hook(sender, intake, self._parsers, config.receiver)
+            quarantine = self._quarantine_writer(lake, source, intake.stats)
+            hooks[source.name] = Hook(sender, intake, quarantine, self._parsers, config.receiver)
+        self._close_quarantines()
+        self._hooks.tokens = {token for sender, _ in compiled for token in sender.tokens}
         self.lake, self._hooks.by_name = lake, hooks
         largest = max((hook.max_body_bytes for hook in hooks.values()), default=0)
         self._server.limit_bytes = max(self._buffer.limit_bytes, 2 * largest)
@@ -106,10 +117,14 @@ class ReceiverService:
                 if settings.workers > 1:
                     self._tasks.start(self._publish_stats())
                 yield
+            self._close_quarantines()
             await asyncio.gather(
                 *(hook.intake.batcher.drain() for hook in self._hooks.by_name.values())
             )
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._quarantine_writes.wait(), QUARANTINE_DRAIN_SECONDS)
         finally:
+            await self._quarantine_writes.cancel()
             await self._tasks.cancel()
             await self._parsers.stop()
 
@@ -118,14 +133,11 @@ class ReceiverService:
         await asyncio.sleep(UNREADY_SECONDS)
 
     def stats(self) -> ReceiverStats:
-        return self._worker_stats.total(self._own_stats())
+        own = self._own_stats()
+        return self._worker_stats.total(own) if self.lake.config.receiver.workers > 1 else own
 
     def metrics(self) -> Iterator[Metric]:
-        yield from self.stats().metrics()
-        limits = {
-            source.name: source.silent_after.total_seconds() for source in self.lake.sources()
-        }
-        yield metric("silent_after_seconds", "The source's silent_after", limits)
+        return receiver_metrics(self.stats(), self.lake.config)
 
     def _own_stats(self) -> ReceiverStats:
         intakes = {name: hook.intake for name, hook in self._hooks.by_name.items()}
@@ -134,11 +146,25 @@ class ReceiverService:
         return ReceiverStats(
             self._started_at,
             {name: intake.stats for name, intake in intakes.items()},
-            self._hooks.not_found,
+            self._hooks.unknown_paths.requests,
+            self._hooks.unknown_paths.recent,
             self._buffer.held_bytes,
             self._spool.bytes_by_source,
             self._spool.limit_bytes,
         )
+
+    def _quarantine_writer(
+        self, lake: Lake, source: Source, stats: SourceStats
+    ) -> QuarantineWriter | None:
+        if not source.quarantine_bytes:
+            return None
+        buffer, spool = self._quarantine_buffer, lake.config.receiver.spool
+        return QuarantineWriter(lake.log(source), stats, buffer, spool, self._quarantine_writes)
+
+    def _close_quarantines(self) -> None:
+        for hook in self._hooks.by_name.values():
+            if hook.quarantine:
+                hook.quarantine.close()
 
     def _destinations(self) -> dict[str, Destination]:
         return {name: hook.intake.destination for name, hook in self._hooks.by_name.items()}

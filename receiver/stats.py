@@ -1,23 +1,16 @@
-"""What a receiver has answered since it started, summed over its workers."""
+"""What a receiver has answered since it started."""
 
-import os
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from pathlib import Path
+from operator import attrgetter
 from typing import NamedTuple, Self
 
-import msgspec
-import structlog
 from msgspec import Struct, field
-from prometheus_client import Metric
 
-from hooklake.shared.admin import metric
-from hooklake.shared.disk import replacing
 from hooklake.shared.event import Event
 
-RECENT_REFUSALS = 10
+RECENT_REFUSALS = 50
 RECENT_MINUTES = 60
 
 
@@ -32,75 +25,132 @@ class Outcome(StrEnum):
     UNAVAILABLE = "unavailable"
 
 
-class Refusal(Struct, order=True):
+ACCEPTED = Outcome.STORED, Outcome.SPOOLED, Outcome.HANDSHAKE
+
+
+class Refusal(Struct):
     at: float
     outcome: Outcome
     reason: str
+    claimed_id: str | None = None
 
 
 class Summary(NamedTuple):
     """What the counters take from some events."""
 
     events: int
-    last_type: str | None
     problems: int
     last_problem: str | None
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> Self:
         problems = [event.problem for event in events if event.problem]
-        last_problem = problems[-1] if problems else None
-        return cls(len(events), events[-1].event_type, len(problems), last_problem)
+        return cls(len(events), len(problems), problems[-1] if problems else None)
 
 
-class SourceStats(Struct):
-    """One source's counters. Times are epoch seconds."""
+class Occurrences(Struct):
+    """How often something has happened, and when it last did."""
+
+    count: int = 0
+    last_at: float = 0
+
+    def add_one(self) -> None:
+        self.count += 1
+        self.last_at = time.time()
+
+    @classmethod
+    def by_name(cls, parts: Iterable[Mapping[str, Occurrences]]) -> dict[str, Occurrences]:
+        totals: dict[str, Occurrences] = {}
+        for part in parts:
+            for name, each in part.items():
+                total = totals.get(name, cls())
+                totals[name] = cls(total.count + each.count, max(total.last_at, each.last_at))
+        return totals
+
+
+class Counts(Struct, omit_defaults=True):
+    """The requests and events of some span of time."""
 
     replies: dict[Outcome, int] = field(default_factory=dict)
     events: int = 0
     problems: int = 0
+    quarantined: int = 0
+    not_quarantined: int = 0
+
+    @property
+    def requests(self) -> int:
+        return sum(self.replies.values())
+
+    @property
+    def refused(self) -> dict[Outcome, int]:
+        return {each: count for each, count in self.replies.items() if each not in ACCEPTED}
+
+    @property
+    def refused_requests(self) -> int:
+        return sum(self.refused.values())
+
+    def add(self, other: Counts) -> None:
+        for outcome, count in other.replies.items():
+            self.replies[outcome] = self.replies.get(outcome, 0) + count
+        self.events += other.events
+        self.problems += other.problems
+        self.quarantined += other.quarantined
+        self.not_quarantined += other.not_quarantined
+
+
+class SourceStats(Counts):
+    """One source's counters. Times are epoch seconds."""
+
     writes: int = 0
     write_seconds: float = 0
     unregistered_windows: int = 0
     last_event_at: float = 0
-    last_event_type: str | None = None
     last_problem: str | None = None
-    events_by_minute: dict[int, int] = field(default_factory=dict)
+    by_minute: dict[int, Counts] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
+    secrets: dict[str, Occurrences] = field(default_factory=dict)
+    """The requests that each secret has proved."""
 
-    def count(self, outcome: Outcome, requests: int = 1) -> None:
-        self.replies[outcome] = self.replies.get(outcome, 0) + requests
+    def count(self, counts: Counts) -> None:
+        self.add(counts)
+        self.by_minute.setdefault(int(time.time() // 60), Counts()).add(counts)
+        if len(self.by_minute) > RECENT_MINUTES:
+            del self.by_minute[min(self.by_minute)]
 
-    def count_events(self, summary: Summary) -> None:
-        self.events += summary.events
-        self.problems += summary.problems
-        self.last_event_at, self.last_event_type = time.time(), summary.last_type
+    def count_events(self, outcome: Outcome, requests: int, summary: Summary) -> None:
+        self.count(Counts({outcome: requests}, summary.events, summary.problems))
+        self.last_event_at = time.time()
         self.last_problem = summary.last_problem or self.last_problem
-        minute = int(self.last_event_at // 60)
-        self.events_by_minute[minute] = self.events_by_minute.get(minute, 0) + summary.events
-        if len(self.events_by_minute) > RECENT_MINUTES:
-            del self.events_by_minute[min(self.events_by_minute)]
 
-    def refuse(self, outcome: Outcome, reason: str, requests: int = 1) -> None:
-        self.count(outcome, requests)
-        self.refusals.append(Refusal(time.time(), outcome, reason))
+    def list_refusal(self, refusal: Refusal) -> None:
+        self.refusals.append(refusal)
         del self.refusals[:-RECENT_REFUSALS]
 
-    def __add__(self, other: SourceStats) -> SourceStats:
-        older, newer = sorted([self, other], key=lambda stats: stats.last_event_at)
-        return SourceStats(
-            Counter(self.replies) + Counter(other.replies),
-            self.events + other.events,
-            self.problems + other.problems,
-            self.writes + other.writes,
-            self.write_seconds + other.write_seconds,
-            max(self.unregistered_windows, other.unregistered_windows),
-            newer.last_event_at,
-            newer.last_event_type,
-            newer.last_problem or older.last_problem,
-            Counter(self.events_by_minute) + Counter(other.events_by_minute),
-            sorted(self.refusals + other.refusals)[-RECENT_REFUSALS:],
-        )
+    def recent(self, minutes: int, now: float) -> Counts:
+        total = Counts()
+        for minute, counts in self.by_minute.items():
+            if minute > now // 60 - minutes:
+                total.add(counts)
+        return total
+
+    @classmethod
+    def total(cls, parts: Sequence[SourceStats]) -> SourceStats:
+        """The counters of several workers or receivers together."""
+        if len(parts) == 1:
+            return parts[0]
+        total = cls(secrets=Occurrences.by_name(each.secrets for each in parts))
+        for each in sorted(parts, key=attrgetter("last_event_at")):
+            total.add(each)
+            total.writes += each.writes
+            total.write_seconds += each.write_seconds
+            total.unregistered_windows = max(total.unregistered_windows, each.unregistered_windows)
+            total.last_event_at = each.last_event_at
+            total.last_problem = each.last_problem or total.last_problem
+            total.refusals += each.refusals
+            for minute, counts in each.by_minute.items():
+                total.by_minute.setdefault(minute, Counts()).add(counts)
+        total.refusals = sorted(total.refusals, key=attrgetter("at"))[-RECENT_REFUSALS:]
+        return total
 
 
 class ReceiverStats(Struct):
@@ -108,85 +158,8 @@ class ReceiverStats(Struct):
 
     started_at: float
     sources: dict[str, SourceStats]
-    not_found: int = field(name="unknown_source_requests")
+    not_found: int
+    unknown_paths: dict[str, Occurrences]
     buffered_bytes: int
     spool_bytes: dict[str, int]
     spool_limit_bytes: int
-
-    def metrics(self) -> Iterator[Metric]:
-        by_source = self.sources.items()
-        yield metric(
-            "requests_total",
-            "Requests, by how they were answered",
-            {
-                (name, each): stats.replies.get(each, 0)
-                for name, stats in by_source
-                for each in Outcome
-            },
-            labels=("source", "outcome"),
-        )
-        for name, attribute, meaning in [
-            ("events_total", "events", "Events acknowledged, retries included"),
-            ("problems_total", "problems", "Events stored with a problem"),
-            ("writes_total", "writes", "Batches written or refused"),
-            ("write_seconds_total", "write_seconds", "Time spent on those batches"),
-            ("last_event_timestamp_seconds", "last_event_at", "When the last event came, or 0"),
-            ("unregistered_windows", "unregistered_windows", "Windows that Trino cannot see yet"),
-        ]:
-            yield metric(
-                name, meaning, {source: getattr(stats, attribute) for source, stats in by_source}
-            )
-        spooled = dict.fromkeys(self.sources, 0) | self.spool_bytes
-        yield metric("spool_bytes", "Size of what waits in the spool", spooled)
-        for name, value, meaning in [
-            ("receiver_start_timestamp_seconds", self.started_at, "When the receiver started"),
-            ("spool_limit_bytes", self.spool_limit_bytes, "receiver.max_spool"),
-            ("buffered_bytes", self.buffered_bytes, "Size of the events that await an answer"),
-            ("unknown_source_requests_total", self.not_found, "Requests answered 404"),
-        ]:
-            yield metric(name, meaning, {(): value}, labels=())
-
-
-class WorkerStats:
-    """A directory where each worker posts its counters.
-
-    Every counter is read from a file, a worker's own too, so that no counter goes down when
-    the next scrape reaches another worker.
-    """
-
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._can_post = True
-
-    def post(self, stats: ReceiverStats) -> None:
-        try:
-            with replacing(self._directory / f"{os.getpid()}.json") as file:
-                file.write_bytes(msgspec.json.encode(stats))
-            self._can_post = True
-        except OSError as error:
-            if self._can_post:
-                structlog.get_logger().warning(
-                    "each worker shows only its own counters",
-                    reason=f"cannot write to {self._directory}: {error.strerror}",
-                )
-            self._can_post = False
-
-    def total(self, own: ReceiverStats) -> ReceiverStats:
-        self.post(own)
-        if not self._can_post:
-            return own
-        files = self._directory.glob("*.json")
-        workers = [msgspec.json.decode(file.read_bytes(), type=ReceiverStats) for file in files]
-        return ReceiverStats(
-            min(worker.started_at for worker in workers),
-            {
-                name: sum(
-                    (worker.sources.get(name, SourceStats()) for worker in workers), SourceStats()
-                )
-                for name in own.sources
-            },
-            sum(worker.not_found for worker in workers),
-            sum(worker.buffered_bytes for worker in workers),
-            own.spool_bytes,
-            own.spool_limit_bytes,
-        )

@@ -1,15 +1,16 @@
 """The admin port that both services open: probes and metrics, and whatever else is mounted."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from hooklake.shared.config.values import Address
+from hooklake.shared.config.watch import Reloadable
 from hooklake.shared.errors import ConfigError
 
 
@@ -24,14 +25,24 @@ def metric(
     return family
 
 
-def admin_app(
-    *, ready: Callable[[], bool], metrics: Callable[[], Iterable[Metric]]
-) -> web.Application:
+class Service(Reloadable, Protocol):
+    @property
+    def ready(self) -> bool: ...
+
+    def metrics(self) -> Iterable[Metric]: ...
+
+
+def admin_app(service: Service) -> web.Application:
+    def metrics() -> Iterable[Metric]:
+        yield from service.metrics()
+        is_refused = {(): bool(service.config_error)}
+        yield metric("config_refused", "1 while the config file is not in force", is_refused, ())
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        status, text = (200, "ready\n") if ready() else (503, "not ready\n")
+        status, text = (200, "ready\n") if service.ready else (503, "not ready\n")
         return web.Response(status=status, text=text)
 
     async def scrape(_: web.Request) -> web.Response:

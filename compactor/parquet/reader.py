@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
 from contextlib import aclosing
-from functools import partial
-from typing import NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,7 +38,7 @@ class ParquetReader:
     """One stored file. Whatever keeps it from being read is raised as `Damaged`."""
 
     def __init__(self, store: Store, entry: Entry, tail: bytes) -> None:
-        self._store, self._entry = store, entry
+        self._store, self._entry, self.key = store, entry, entry.key
         self._tail = {entry.size - len(tail): tail}
         self.metadata = pq.read_metadata(FetchedFile(entry.size, self._tail))
 
@@ -53,6 +53,24 @@ class ParquetReader:
                 tail = await store.read(key, size - footer, footer)
             return cls(store, entry, tail)
 
+    def bounds(self, group: int, column: str) -> tuple[Any, Any] | None:
+        """The least and the greatest value of a column in a row group, if the footer has them."""
+        statistics = self.metadata.row_group(group).column(self._positions[column]).statistics
+        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
+
+    async def read(self, group: int, columns: list[str]) -> pa.Table:
+        pieces = await self.fetch(self.spans(group, columns))
+        return pa.concat_tables([rows async for rows in self.decode(group, pieces, columns)])
+
+    def has_column(self, column: str) -> bool:
+        return column in self._positions
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Of the stored columns, by path. A nested column is stored as several."""
+        schema = self.metadata.schema
+        return {schema.column(at).path: at for at in range(len(schema))}
+
     def rows(self, columns: list[str] | None) -> AsyncIterator[pa.Table]:
         return _rows(each_of([self]), columns)
 
@@ -61,8 +79,9 @@ class ParquetReader:
         if 0 in self._tail:
             return []
         spans: list[range] = []
-        for chunk in map(self.metadata.row_group(group).column, range(self.metadata.num_columns)):
-            if columns is None or chunk.path_in_schema.partition(".")[0] in columns:
+        for path, at in self._positions.items():
+            if columns is None or path.partition(".")[0] in columns:
+                chunk = self.metadata.row_group(group).column(at)
                 start = chunk.dictionary_page_offset or chunk.data_page_offset
                 end = start + chunk.total_compressed_size
                 if spans and start - spans[-1].stop < GAP_BYTES:

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from hooklake.commands.erase_quarantined import Found, search_quarantine
 from hooklake.compactor.aside import aside_events
 from hooklake.compactor.rewrites.erase import Identity
 from hooklake.compactor.rewrites.erase import erase as erase_events
 from hooklake.compactor.service import deletion_time
 from hooklake.compactor.source import compactor_for
-from hooklake.output import confirm, counted, note
+from hooklake.output import confirm, counted, format_duration, note
 from hooklake.query import conditions
 from hooklake.query.conditions import Condition
 from hooklake.query.engines import engine_for
@@ -21,7 +22,6 @@ from hooklake.shared.format.erasures import Erasure
 from hooklake.shared.format.snapshot import State
 from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
-from hooklake.status.report import format_duration
 
 
 async def erase(
@@ -42,24 +42,30 @@ async def erase(
         await _upload_spool(lake, source)
         await compactor.run()  # The catalog must show all that is stored.
     condition, matched = await _find(lake, source, key, where)
-    in_spools = source.on_outage == "spool"
-    if dry_run and matched:
-        print(f"{counted(len(matched), 'event')} of {name} would be erased.")
+    quarantined = await search_quarantine(lake, source, key, where, matched)
+    in_spools, is_found = source.on_outage == "spool", bool(matched or quarantined.matching)
+    if dry_run and is_found:
+        print(f"{_describe(name, matched, quarantined)} would be erased.")
         return
-    if not matched and (dry_run or not (yes and in_spools and condition.value_digest)):
+    if not is_found and (dry_run or not (yes and in_spools and condition.value_digest)):
         if now and not dry_run:  # An earlier run may have stopped after its commit.
             await compactor.clean_up_now()
-        raise InputError(f"no event of {name} matches")
+        raise InputError(_no_match(name, quarantined))
 
     aside = await aside_events(compactor.log) if matched else []
     also = f", and delete {counted(len(aside), 'object')} that repair set aside" if aside else ""
-    confirm(f"Erase {counted(len(matched), 'event')} of {name} for good{also}?", yes=yes)
+    confirm(f"Erase {_describe(name, matched, quarantined)} for good{also}?", yes=yes)
     started = datetime.now(UTC)
     values = [Erasure(condition.value_digest, before=started)] if condition.value_digest else []
 
     async def operation(state: State) -> None:
+        nonlocal quarantined
         # All is compacted by now, which may have added events and columns.
         matched.update((await _find(lake, source, key, where))[1])
+        # The quarantine goes first, since the commit may remove a column that the condition names.
+        if is_found and not quarantined.is_removed:
+            quarantined = await search_quarantine(lake, source, key, where, matched)
+            await quarantined.remove(compactor.log)
         await erase_events(compactor.log, state, matched, values)
 
     await compactor.rewrite(operation)
@@ -69,9 +75,9 @@ async def erase(
         if await _matching(lake, source, f"({condition.untyped_sql}) AND {earlier}") - matched:
             await compactor.rewrite(operation)
     await lake.store.delete(aside)
-    if not matched:
-        raise InputError(f"no event of {name} matches, and none in a spool will be stored")
-    erased = f"Erased {counted(len(matched), 'event')} of {name}."
+    if not (matched or is_found):
+        raise InputError(f"{_no_match(name, quarantined)}, and none in a spool will be stored")
+    erased = f"Erased {_describe(name, matched, quarantined)}."
     if now and (kept := await compactor.clean_up_now()):
         raise Damaged(f"{erased} Not all of their bytes may be deleted, because {kept[0]}")
     gone = "are deleted" if now else f"will be deleted {deletion_promise(lake)}"
@@ -90,15 +96,28 @@ def deletion_promise(lake: Lake) -> str:
     )
 
 
+def _describe(name: str, matched: set[Identity], quarantined: Found) -> str:
+    parts = [f"{counted(len(matched), 'event')} of {name}"]
+    if quarantined.matching:
+        parts.append(counted(len(quarantined.matching), "quarantined request"))
+    if others := quarantined.unsearchable:
+        parts.append(f"{counted(len(others), 'quarantined request')} that cannot be searched here")
+    return " and ".join(parts)
+
+
+def _no_match(name: str, quarantined: Found) -> str:
+    message = f"no event of {name} matches"
+    if others := quarantined.unsearchable:
+        message += f" ({counted(len(others), 'quarantined request')} cannot be searched here)"
+    return message
+
+
 async def _find(
     lake: Lake, source: Source, key: str | None, where: str | None
 ) -> tuple[Condition, set[Identity]]:
     dialect = engine_for(lake, source.connection).dialect(RelationNames.of(source.name))
-    if key is not None:
-        condition = conditions.for_key(source, key, dialect)
-    else:
-        state = await shown_state(lake, source)
-        condition = await conditions.for_sql(lake.log(source), state, str(where), dialect)
+    state = await shown_state(lake, source)
+    condition = await conditions.of(lake.log(source), state, key, where, dialect)
     return condition, await _matching(lake, source, condition.sql)
 
 

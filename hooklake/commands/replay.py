@@ -16,7 +16,7 @@ import msgspec
 from yarl import URL
 
 from hooklake.commands.send import post
-from hooklake.output import counted, note, progress
+from hooklake.output import counted, note, printable, progress
 from hooklake.query.engines import engine_for
 from hooklake.query.selection import rows_of
 from hooklake.receiver.sender import Sender
@@ -31,8 +31,20 @@ from hooklake.signing import in_envelope, sends_its_secret, sign
 
 ATTEMPTS = 5
 MAX_WAIT_SECONDS = 60
+TRY_AGAIN = 408, 429
 
 type Position = tuple[datetime, int, str]
+
+
+class _Undelivered(HooklakeError):
+    def __init__(self, event: Event, failure: str, status: int | None) -> None:
+        self.status = status
+        self.is_refusal = status in range(400, 500) and status not in TRY_AGAIN
+        hint = ", and with --skip-refused goes past it" if self.is_refusal else ""
+        super().__init__(
+            f"stopped at event {printable(event.event_id)}: {failure}. "
+            f"The same command goes on from there{hint}"
+        )
 
 
 async def replay(
@@ -45,6 +57,7 @@ async def replay(
     private_key: str | None,
     checkpoint: Path | None,
     secret_env: str | None,
+    skip_refused: bool,
 ) -> None:
     source = lake.config.source(name)
     if secret_env:
@@ -57,7 +70,7 @@ async def replay(
     sender, bucket = Sender(source), TokenBucket(rate, burst=1)
     job = hashlib.sha256(f"{to}\n{where}".encode()).hexdigest()[:12]
     checkpoint = checkpoint or Path(f".hooklake-replay-{name}-{job}")
-    last = _read_checkpoint(checkpoint)
+    last, refused = _read_checkpoint(checkpoint), 0
     columns = ", ".join(Event.__struct_fields__)
     sql = f"SELECT {columns} FROM {await rows_of(lake, source)} WHERE ({where}\n)"
     # The rows go to a temporary database first. Trino abandons a query that is read this slowly,
@@ -69,12 +82,22 @@ async def replay(
                 for event in _in_order(queue):
                     await asyncio.sleep(bucket.wait(time.monotonic()))
                     bucket.spend(time.monotonic())
-                    await _deliver(lake, session, sender, event, to, private_key)
+                    try:
+                        await _deliver(lake, session, sender, event, to, private_key)
+                    except _Undelivered as failure:
+                        if not (skip_refused and failure.is_refusal):
+                            raise
+                        refused += 1
+                        print(
+                            f"Refused with {failure.status}: {printable(event.event_id)}",
+                            flush=True,
+                        )
                     with replacing(checkpoint) as file:
                         file.write_bytes(msgspec.json.encode(_position(event)))
                     advance(1)
     checkpoint.unlink(missing_ok=True)
-    print(f"Replayed {counted(total, 'event')} of {name}.")
+    skipped = f", and skipped {refused:,} that the target refused" if refused else ""
+    print(f"Replayed {counted(total - refused, 'event')} of {name}{skipped}.")
 
 
 def _enqueue(
@@ -121,20 +144,18 @@ async def _deliver(
         try:
             reply = await post(session, request)
         except Unavailable as error:
-            failure = str(error)
+            failure, status = str(error), None
         else:
             if reply.status < 300:
                 return
-            failure = f"the target answered {reply.status}"
-            if reply.status < 500 and reply.status not in (408, 429):
+            failure, status = f"the target answered {reply.status}", reply.status
+            if reply.status < 500 and reply.status not in TRY_AGAIN:
                 break
             if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                 wait = min(int(asked), MAX_WAIT_SECONDS)
         if attempt < ATTEMPTS:
             await asyncio.sleep(wait)
-    raise HooklakeError(
-        f"stopped at event {event.event_id}: {failure}. The same command goes on from there"
-    )
+    raise _Undelivered(event, failure, status)
 
 
 def _position(event: Event) -> Position:

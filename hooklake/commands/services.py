@@ -8,29 +8,35 @@ import resource
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import structlog
 import uvloop
 from aiohttp import web
 
+from hooklake.pages.events import add_event_pages
+from hooklake.pages.status import add_status_pages
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.service import ReceiverService
-from hooklake.receiver.stats import WorkerStats
+from hooklake.receiver.worker_stats import WorkerStats
 from hooklake.shared.admin import admin_app, listening
 from hooklake.shared.config import Config, load_config
-from hooklake.shared.config.watch import watch_config
+from hooklake.shared.config.watch import Reloadable, watch_config
 from hooklake.shared.errors import HooklakeError
 from hooklake.shared.logs import configure_logs
 from hooklake.shared.store import open_store
 from hooklake.shared.tasks import Tasks
-from hooklake.status.page import add_status_page
+from hooklake.status.own_report import compactor_report, receiver_report
+from hooklake.status.reports import Report, keep_deleting_old_reports, new_report, reporting
+
+if TYPE_CHECKING:
+    from hooklake.compactor.service import CompactorService
 
 type Service = Callable[[], Coroutine[Any, Any, None]]
 
@@ -50,26 +56,28 @@ def run_services(path: Path, *, receiver: bool, compactor: bool) -> None:
                 # Report a missing secret once, before every worker does.
                 Sender(source)
             stats = WorkerStats(Path(worker_stats))
-            receivers = [partial(_receive, path, stats)] * config.receiver.workers
-        compactors: list[Service] = [partial(_compact, path)] if compactor else []
+            blank = new_report("receiver", config.receiver.admin_listen.port)
+            workers = range(config.receiver.workers)
+            receivers = [partial(_receive, path, stats, blank, worker) for worker in workers]
+        blank = new_report("compactor", config.compactor.admin_listen.port)
+        compactors: list[Service] = [partial(_compact, path, blank)] if compactor else []
         if len(receivers + compactors) == 1:
             _run(*receivers, *compactors)
         else:
             _supervise(receivers, compactors)
 
 
-async def _receive(path: Path, worker_stats: WorkerStats) -> None:
+async def _receive(path: Path, worker_stats: WorkerStats, blank: Report, worker: int) -> None:
     config = load_config(path)
     settings = config.receiver
     async with open_store(config.store) as store:
         service = ReceiverService(config, store, worker_stats)
-        admin = admin_app(ready=lambda: service.ready, metrics=service.metrics)
-        add_status_page(admin, lambda: service.lake, service.stats)
-        runner = web.AppRunner(admin, access_log=None, shutdown_timeout=1)
+        report = partial(receiver_report, blank, service)
+        admin, is_shared = _admin_runner(service, report), settings.workers > 1
         async with (
-            listening(
-                runner, settings.admin_listen, "receiver.admin_listen", shared=settings.workers > 1
-            ),
+            listening(admin, settings.admin_listen, "receiver.admin_listen", shared=is_shared),
+            # The first worker reports for them all.
+            reporting(store, report) if worker == 0 else nullcontext(),
             service.serving(),
         ):
             logger.info(
@@ -77,32 +85,42 @@ async def _receive(path: Path, worker_stats: WorkerStats) -> None:
                 listen=str(settings.listen),
                 status=f"http://{settings.admin_listen}/",
             )
-            await _until_told_to_stop(path, config, service.apply)
+            await _until_told_to_stop(path, config, service)
             await service.start_draining()
     logger.info("receiver stopped")
 
 
-async def _compact(path: Path) -> None:
+async def _compact(path: Path, blank: Report) -> None:
     # Imported here, so that a receiver does not load pyarrow.
     from hooklake.compactor.service import CompactorService
 
     config = load_config(path)
-    async with open_store(config.store) as store:
-        service = CompactorService(config, store)
-        admin = admin_app(ready=lambda: True, metrics=service.metrics)
-        add_status_page(admin, lambda: service.lake, lambda: None)
-        runner = web.AppRunner(admin, access_log=None, shutdown_timeout=1)
-        try:
-            async with listening(runner, config.compactor.admin_listen, "compactor.admin_listen"):
-                logger.info("compactor started", sources=len(config.sources))
-                await _until_told_to_stop(path, config, service.apply)
-        finally:
-            await service.close()
+    async with (
+        open_store(config.store) as store,
+        aclosing(CompactorService(config, store)) as service,
+    ):
+        report = partial(compactor_report, blank, service)
+        admin = _admin_runner(service, report)
+        async with (
+            listening(admin, config.compactor.admin_listen, "compactor.admin_listen"),
+            reporting(store, report),
+        ):
+            logger.info("compactor started", sources=len(config.sources))
+            await _until_told_to_stop(path, config, service, keep_deleting_old_reports(store))
     logger.info("compactor stopped")
 
 
+def _admin_runner(
+    service: ReceiverService | CompactorService, report: Callable[[], Report]
+) -> web.AppRunner:
+    app = admin_app(service)
+    add_status_pages(app, lambda: service.lake, report)
+    add_event_pages(app, lambda: service.lake)
+    return web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+
 async def _until_told_to_stop(
-    path: Path, config: Config, apply: Callable[[Config], object]
+    path: Path, config: Config, service: Reloadable, *chores: Coroutine[Any, Any, None]
 ) -> None:
     loop, stop, tasks = asyncio.get_running_loop(), asyncio.Event(), Tasks()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -110,8 +128,8 @@ async def _until_told_to_stop(
     # The sentinel becomes readable when the parent dies.
     if parent := multiprocessing.parent_process():
         loop.add_reader(parent.sentinel, stop.set)
-    tasks.start(_collect_garbage())
-    tasks.start(watch_config(path, config, apply))
+    for chore in (_collect_garbage(), watch_config(path, config, service), *chores):
+        tasks.start(chore)
     await stop.wait()
     if parent:
         loop.remove_reader(parent.sentinel)

@@ -23,15 +23,14 @@ def starter_section(preset: str | None) -> str:
         raise InputError(f"unknown preset {preset!r}{suggestion(preset, preset_names())}")
     source = Source.model_validate({"name": preset, "preset": preset})
     word, auth = preset.replace("-", "_"), source.auth[0]
-    path, variable, note = "", "WEBHOOK_SECRET", "the secret that the sender signs with"
+    variable, note = "WEBHOOK_SECRET", "the secret that the sender signs with"
     if auth.is_asymmetric:
         variable, note = "PUBLIC_KEY", "the sender's public key"
     elif not auth.is_signature:
         note = "make one up, and give it to the sender too"
-        place = auth.proof_terms[0]
-        path = {"path": "/SECRET", "query": f"?{place.name}=SECRET"}.get(place.kind, "")
+    path = f"/hooks/{preset}{source.secret_in_url}"
     lines = [
-        f"# Takes POST /hooks/{preset}{path}, and shows it as the view webhook_{word}.",
+        f"# Takes POST {path}, and shows it as the view webhook_{word}.",
         f"[sources.{preset}]",
         f'preset = "{preset}"',
         f'secret = {{ env = "{word.upper()}_{variable}" }}  # {note}',

@@ -31,7 +31,16 @@ class Condition(NamedTuple):
     """It also has a form that needs no typed column, since the erasure may remove that."""
 
 
-def for_key(source: Source, key: str, dialect: Dialect) -> Condition:
+async def of(
+    log: SourceLog, state: State, key: str | None, where: str | None, dialect: Dialect
+) -> Condition:
+    """The condition for `--key`, or else for `--where`."""
+    if key is not None:
+        return _for_key(log.source, key, dialect)
+    return await _for_sql(log, state, str(where), dialect)
+
+
+def _for_key(source: Source, key: str, dialect: Dialect) -> Condition:
     """A row has no key if its place was redacted before a rebuild, though its payload has one."""
     terms = parse_choice(source.key[0]) if len(source.key) == 1 else ()
     paths = [term.path for term in terms if term.kind == "$"]
@@ -40,13 +49,13 @@ def for_key(source: Source, key: str, dialect: Dialect) -> Condition:
     return Condition(sql, value_digest(None, key), sql)
 
 
-async def for_sql(log: SourceLog, state: State, where: str, dialect: Dialect) -> Condition:
+async def _for_sql(log: SourceLog, state: State, where: str, dialect: Dialect) -> Condition:
     """A value of another type than its column reads as null there, so SQL alone would miss it."""
     fields = {field.name: field for field in state.schema.live if state.snapshot.settings.typed}
     if match := _EQUALITY.fullmatch(where):
         column, text = match["column"].lower(), match["number"] or match["text"].replace("''", "'")
         if column == "key":
-            return for_key(log.source, text, dialect)
+            return _for_key(log.source, text, dialect)
         if field := fields.get(column):
             untyped = _equals(field.path, text, dialect)
             sql = f"({where}) OR {identifier(column)} IS NULL AND {untyped}"

@@ -1,1 +1,1 @@
-"""How each source is doing, for the status page and for `hooklake status`."""
+"""How each source is doing, for the status pages and the `status` command."""

@@ -6,7 +6,16 @@ from hooklake.receiver.sender.messages import (
     TooLarge,
     Unauthenticated,
     Unsearchable,
+    WrongSignature,
 )
 from hooklake.receiver.sender.sender import Sender
 
-__all__ = ["Reply", "Request", "Sender", "TooLarge", "Unauthenticated", "Unsearchable"]
+__all__ = [
+    "Reply",
+    "Request",
+    "Sender",
+    "TooLarge",
+    "Unauthenticated",
+    "Unsearchable",
+    "WrongSignature",
+]

@@ -17,6 +17,8 @@ class Request(msgspec.Struct, gc=False):
     query: str
     headers: MultiMapping[str]
     body: bytes
+    proved_by: int | None = None
+    """The position among the source's secrets of the one that matched. The sender sets it."""
 
 
 class Reply(msgspec.Struct):
@@ -29,6 +31,10 @@ class Unauthenticated(HooklakeError):
     """Answer 401. The reason is for the log, and quotes nothing from the request."""
 
 
+class WrongSignature(Unauthenticated):
+    """The request is signed, so it may pass once the source's settings are corrected."""
+
+
 class TooLarge(HooklakeError):
     """Answer 413."""
 
@@ -39,6 +45,11 @@ class TooLarge(HooklakeError):
 
 class Unsearchable(HooklakeError):
     """Answer 400, since storing the body might store a value that the source redacts."""
+
+
+def called_url(public_url: str | None, host: str, target: str) -> str:
+    """The URL that a sender called, given the path and query that reached the receiver."""
+    return (public_url or f"http://{host}") + target
 
 
 def wire_bytes(text: str) -> bytes:

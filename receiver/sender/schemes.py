@@ -3,8 +3,9 @@
 import hmac
 from base64 import b64encode, urlsafe_b64encode
 from binascii import a2b_base64, a2b_hex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 from hooklake.receiver.sender.delivery import Delivery, lookup
 from hooklake.receiver.sender.keys import Key, keys_from
@@ -33,6 +34,12 @@ class Absent(Unauthenticated):
     """The request does not try this scheme, though it may try another."""
 
 
+class Proof(NamedTuple):
+    secret: int
+    """Its position among the source's secrets."""
+    key: Key | None = None
+
+
 def is_among(given: str, secrets: Sequence[str]) -> bool:
     """Compares hashes, so that the time taken tells nothing of a secret, not even its length."""
     digest = sha256(wire_bytes(given)).digest()
@@ -46,8 +53,8 @@ class Scheme:
         self._find = lookup(self.places)
         self._headers = [term.name for term in self.places if term.kind == "header"]
 
-    def verify(self, delivery: Delivery, now: float) -> Key | None:
-        """The key that signed the request, if any did. Raises Unauthenticated."""
+    def verify(self, delivery: Delivery, now: float) -> Proof:
+        """Raises Unauthenticated."""
         raise NotImplementedError
 
     def _items(self, delivery: Delivery) -> list[str]:
@@ -65,11 +72,12 @@ class Scheme:
 
 
 class Token(Scheme):
-    def __init__(self, auth: Auth, secrets: Sequence[str], split: str | None) -> None:
+    def __init__(self, auth: Auth, secrets: Mapping[int, str], split: str | None) -> None:
         super().__init__(auth)
         if auth.type == "basic":
-            secrets = [b64encode(wire_bytes(secret)).decode() for secret in secrets]
-        self.tokens = secrets
+            secrets = {at: b64encode(wire_bytes(each)).decode() for at, each in secrets.items()}
+        self.tokens = list(secrets.values())
+        self._proofs = {token: Proof(at) for at, token in secrets.items()}
         # In a batch, each event carries the token.
         self.splitter = None
         if split and (place := self.places[0]).kind == "$":
@@ -78,10 +86,12 @@ class Token(Scheme):
             in_first = place._replace(path=(*self.splitter.path, 0, *place.path))
             self._find = lookup((in_first, *self.places))
 
-    def verify(self, delivery: Delivery, now: float) -> None:
+    def verify(self, delivery: Delivery, now: float) -> Proof:
         prefix = self.auth.prefix.lower()
         items = [item for item in self._items(delivery) if item.lower().startswith(prefix)]
-        if not any(is_among(item[len(prefix) :], self.tokens) for item in items[:MAX_PROOFS]):
+        offered = [item[len(prefix) :] for item in items[:MAX_PROOFS]]
+        matched = next((token for token in self.tokens if is_among(token, offered)), None)
+        if matched is None:
             raise Unauthenticated(f"{self.auth.place} does not hold the source's secret")
         if self.splitter:
             try:
@@ -93,12 +103,16 @@ class Token(Scheme):
                 raise Unauthenticated(
                     f"an event of the batch lacks the secret at {self.auth.place}"
                 )
+        return self._proofs[matched]
 
 
 class Signature(Scheme):
-    def __init__(self, auth: Auth, keys: Sequence[Key], endpoint_id: str | None) -> None:
+    def __init__(self, auth: Auth, secrets: Mapping[int, str], endpoint_id: str | None) -> None:
         super().__init__(auth)
-        self.keys = keys
+        self._proofs = {
+            key: Proof(at, key) for at in secrets for key in keys_from(auth, secrets[at])
+        }
+        self.keys = list(self._proofs)
         self.text = signed_text(auth, endpoint_id)
         self.encode = ENCODERS[auth.encoding]
         self.stamp_places = parse_choice(auth.timestamp) if auth.timestamp else ()
@@ -107,7 +121,7 @@ class Signature(Scheme):
         in_list = self.stamp_places and self.stamp_places[0].kind == "item"
         self._find_stamp = lookup(self.stamp_places) if auth.timestamp and not in_list else None
 
-    def verify(self, delivery: Delivery, now: float) -> Key:
+    def verify(self, delivery: Delivery, now: float) -> Proof:
         items, prefix = self._items(delivery), self.auth.prefix
         signatures = []
         for item in items:
@@ -126,7 +140,7 @@ class Signature(Scheme):
                 if key.accepts(message, signatures[:MAX_PROOFS]):
                     if stamp:
                         self._check_age(stamp, now)
-                    return key
+                    return self._proofs[key]
         suspects = "the secret and receiver.public_url" if self._signs_url else "the secret"
         raise Unauthenticated(f"the signature does not match: check {suspects}")
 
@@ -169,17 +183,16 @@ def schemes_of(source: Source) -> list[Scheme]:
     for auth in source.auth:
         if auth.signs("endpoint_id") and not source.endpoint_id:
             continue
-        own = [secret for secret in secrets if _belongs(secret, auth, source.auth)]
+        own = {at: each for at, each in enumerate(secrets) if _belongs(each, auth, source.auth)}
         if auth.is_signature:
-            own = [secret for secret in own if keys_from(auth, secret)]
-            keys = [key for secret in own for key in keys_from(auth, secret)]
-            scheme: Scheme = Signature(auth, keys, source.endpoint_id)
+            own = {at: each for at, each in own.items() if keys_from(auth, each)}
+            scheme: Scheme = Signature(auth, own, source.endpoint_id)
         else:
-            own = [secret for secret in own if auth.type == "token" or ":" in secret]
+            own = {at: each for at, each in own.items() if auth.type == "token" or ":" in each}
             scheme = Token(auth, own, source.split)
         if own:
             schemes.append(scheme)
-            used.update(own)
+            used.update(own.values())
     if not used.issuperset(secrets):
         forms = dict.fromkeys(map(_secret_form, source.auth))
         raise ConfigError(f"a secret cannot be used: give {' or '.join(forms)}")

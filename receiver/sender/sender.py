@@ -7,16 +7,24 @@ from itertools import chain
 import msgspec
 
 from hooklake.receiver.sender.bodies import BodyReader
-from hooklake.receiver.sender.delivery import Delivery, Reading
-from hooklake.receiver.sender.keys import Key
-from hooklake.receiver.sender.messages import Reply, Request, TooLarge, Unauthenticated
+from hooklake.receiver.sender.delivery import Delivery, Reading, lookup
+from hooklake.receiver.sender.messages import (
+    Reply,
+    Request,
+    TooLarge,
+    Unauthenticated,
+    WrongSignature,
+)
 from hooklake.receiver.sender.replies import HandshakeResponder, ReplyTemplate
-from hooklake.receiver.sender.schemes import Absent, schemes_of
+from hooklake.receiver.sender.schemes import Absent, Proof, schemes_of
 from hooklake.shared.config import Source
-from hooklake.shared.errors import ConfigError, Unreadable
+from hooklake.shared.config.terms import parse_choice, terms_of
+from hooklake.shared.errors import ConfigError, HooklakeError, Unreadable
 from hooklake.shared.event import Event
 from hooklake.shared.jsonpath import Pattern, parse_path, parse_pattern
+from hooklake.shared.payload.document import storable
 from hooklake.shared.payload.limits import Limits, TooMuch
+from hooklake.shared.payload.reader import GENERATED_ID_PREFIX
 from hooklake.shared.payload.times import EPOCH
 
 MAX_HANDSHAKE_BYTES = 64 * 2**10
@@ -29,6 +37,7 @@ class Sender:
     def __init__(self, source: Source) -> None:
         """Reads the source's secrets, and raises ConfigError if it cannot use them."""
         self.signs_url = source.signs_url
+        self.secret_names = [each.place or f"#{at}" for at, each in enumerate(source.secret, 1)]
         try:
             self.source = source = source.with_secrets_read()
             self.schemes = schemes_of(source)
@@ -41,9 +50,18 @@ class Sender:
         self._in_full = Reading(most, Limits(), json_fields)
         self._lightly = Reading(min(most, LIGHT_BYTES), LIGHT_LIMITS, json_fields)
         self._as_handshake = Reading(min(most, MAX_HANDSHAKE_BYTES), Limits(), json_fields)
+        id_headers = [t for t in terms_of(*map(parse_choice, source.id)) if t.kind == "header"]
+        self._find_id_header = lookup(tuple(id_headers)) if id_headers else lambda _: None
         self._methods = source.methods
         self._bodies = BodyReader(source)
         self._reply = ReplyTemplate(source.reply) if source.reply else None
+
+    @property
+    def tokens(self) -> list[str]:
+        """The secrets that its requests may hold as they are."""
+        sends_secret = any(not auth.is_signature for auth in self.source.auth)
+        secrets = self.source.verify_token + (self.source.secret if sends_secret else ())
+        return [secret.reveal() for secret in secrets]
 
     def receive(self, request: Request, now: float) -> Reply | list[Event]:
         """The answer to a handshake, or else the events to store: none, for an empty batch.
@@ -62,14 +80,28 @@ class Sender:
         except TooLarge, TooMuch:
             return None
 
+    def claimed_id(self, request: Request) -> str | None:
+        """The id of a refused request's first event. Of a heavy one, only headers are read."""
+        with suppress(HooklakeError):
+            delivery = Delivery(request, self._lightly, is_proved=False)
+            for event in self._bodies.read(delivery, EPOCH)[:1]:
+                if not event.event_id.startswith(GENERATED_ID_PREFIX):
+                    return event.event_id
+        claimed = self._find_id_header(self._without_body(request))
+        return claimed and storable(claimed)
+
     def reply(self, request: Request, status: int) -> Reply | None:
         """What this sender needs to be told with a status. None if the status is enough."""
         if not self._reply:
             return None
-        if status >= 300:
-            # A refused body is not worth inflating or parsing.
-            request = msgspec.structs.replace(request, body=b"")
-        return self._reply.fill(Delivery(request, self._in_full), status)
+        # A refused body is not worth inflating or parsing.
+        delivery = (
+            self._without_body(request) if status >= 300 else Delivery(request, self._in_full)
+        )
+        return self._reply.fill(delivery, status)
+
+    def _without_body(self, request: Request) -> Delivery:
+        return Delivery(msgspec.structs.replace(request, body=b""), self._in_full)
 
     def _receive(self, request: Request, now: float, reading: Reading) -> Reply | list[Event]:
         if self._responders and (answer := self._answer_handshake(request, now)):
@@ -77,7 +109,8 @@ class Sender:
         delivery = Delivery(request, reading, is_proved=False)
         if request.method not in self._methods:
             return Reply(405, headers={"Allow": ", ".join(self._methods)})
-        self._authenticate(delivery, now)
+        if proof := self._authenticate(delivery, now, if_signed=WrongSignature):
+            request.proved_by = proof.secret
         delivery.is_proved, received_at = True, EPOCH + timedelta(0, now)
         try:
             return self._bodies.read(delivery, received_at)
@@ -92,13 +125,15 @@ class Sender:
             for responder in self._responders:
                 if responder.matches(delivery):
                     must_prove = responder.handshake.authenticate
-                    key = self._authenticate(delivery, now) if must_prove else None
-                    return responder.answer(delivery, key)
+                    proof = self._authenticate(delivery, now) if must_prove else None
+                    return responder.answer(delivery, proof.key if proof else None)
         return None
 
-    def _authenticate(self, delivery: Delivery, now: float) -> Key | None:
+    def _authenticate(
+        self, delivery: Delivery, now: float, if_signed: type[Unauthenticated] = Unauthenticated
+    ) -> Proof | None:
         """Any one scheme will do. If none does, blame the first that the request tried."""
-        reason, tried = None, False
+        reason, tried, error = None, False, Unauthenticated
         for scheme in self.schemes:
             try:
                 return scheme.verify(delivery, now)
@@ -106,8 +141,9 @@ class Sender:
                 reason = reason or str(absence)
             except Unauthenticated as refusal:
                 reason, tried = reason if tried else str(refusal), True
+                error = if_signed if scheme.auth.is_signature else error
         if reason:
-            raise Unauthenticated(reason)
+            raise error(reason)
         return None
 
 

@@ -33,9 +33,9 @@ from hooklake.shared.config.values import (
     suggestion,
 )
 from hooklake.shared.errors import ConfigError, InputError
+from hooklake.shared.format.window import HOUR
 from hooklake.shared.names import RelationNames
 
-HOUR = timedelta(hours=1)
 PRESETS = files("hooklake.shared.config") / "presets"
 
 
@@ -94,6 +94,7 @@ class Connection(Section):
 class ReceiverSettings(Section):
     listen: Listen = default("127.0.0.1:8000")
     admin_listen: Listen = default("127.0.0.1:8001")
+    admin_password: Secret | None = None
     public_url: ServerUrl | None = None
     workers: PositiveInt = 1
     spool: LocalPath = default("hooklake-spool")
@@ -114,6 +115,7 @@ class Source(SenderSettings, TypedSettings):
     window: Duration = default("5m")
     flush_interval: Duration = default("450ms", le=timedelta(seconds=10))
     on_outage: Literal["refuse", "spool"] = "refuse"
+    quarantine_bytes: Size | None = Field(None, alias="quarantine")
     rate_limit: PositiveFloat | None = None
     dedup_horizon: Duration = default("4d")
     segment_retention: Duration = default("1d")
@@ -143,6 +145,15 @@ class Source(SenderSettings, TypedSettings):
     @property
     def stored_terms(self) -> list[Term]:
         return [*self.event_terms, *kind_places(self.kind)]
+
+    @model_validator(mode="after")
+    def _quarantines_signatures(self) -> Self:
+        if self.quarantine_bytes and not any(auth.is_signature for auth in self.auth):
+            raise ValueError(
+                "quarantine is for senders that sign their requests, since a token or password "
+                "is never kept: remove it"
+            )
+        return self
 
     @field_validator("name")
     @classmethod

@@ -106,6 +106,14 @@ class SenderSettings(Section):
         return any(auth.signs("url", "decoded_url") for auth in self.auth)
 
     @property
+    def secret_in_url(self) -> str:
+        """What follows the source's name in its URL, with SECRET standing for the secret."""
+        if self.auth[0].type != "token":
+            return ""
+        place = self.auth[0].proof_terms[0]
+        return {"path": "/SECRET", "query": f"?{place.name}=SECRET"}.get(place.kind, "")
+
+    @property
     def event_terms(self) -> list[Term]:
         """All that id, type, key and time read."""
         parts = filter(None, [*self.id, *self.type, *self.key, self.time])

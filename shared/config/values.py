@@ -115,6 +115,11 @@ class Secret(Section):
             raise ValueError('write { env = "NAME" } or { file = "path" }')
         return self
 
+    @property
+    def place(self) -> str | None:
+        """The name of its variable or file, which may be shown."""
+        return self.env or (str(self.file) if self.file else None)
+
     def reveal(self) -> str:
         """The secret, without the white space that editors and `echo` leave around it."""
         if self.env:

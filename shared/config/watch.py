@@ -1,8 +1,9 @@
 """Follows the config file and the secret files that it names."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 import structlog
 from pydantic import BaseModel
@@ -17,8 +18,15 @@ POLL_SECONDS = 1
 logger = structlog.get_logger()
 
 
-async def watch_config(path: Path, first: Config, apply: Callable[[Config], object]) -> None:
-    """Call `apply` after each change. If the config is wrong, the last good one stays in force."""
+class Reloadable(Protocol):
+    config_error: str | None
+    """Why the config file is not the one in force."""
+
+    def apply(self, config: Config) -> object: ...
+
+
+async def watch_config(path: Path, first: Config, service: Reloadable) -> None:
+    """Apply each change. If the config is wrong, the last good one stays in force."""
     files = {path, *_secret_files(first)}
     applied, config = _versions(files), first
     while True:
@@ -34,18 +42,21 @@ async def watch_config(path: Path, first: Config, apply: Callable[[Config], obje
             files = {path, *_secret_files(new)}
             versions = _versions(files) | {path: versions[path]}
             _refuse_what_needs_a_restart(config, new)
-            apply(new)
+            service.apply(new)
         except ConfigError as error:
+            service.config_error = str(error)
             logger.error("config refused, keeping the last good one", reason=str(error))
         else:
-            config = new
+            config, service.config_error = new, None
             logger.info("config reloaded", sources=len(config.sources))
         applied = versions
 
 
 def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:
     def fixed(config: Config) -> dict[str, object]:
-        receiver = config.receiver.model_dump(by_alias=True, exclude={"public_url"})
+        receiver = config.receiver.model_dump(
+            by_alias=True, exclude={"public_url", "admin_password"}
+        )
         settings = {f"receiver.{name}": value for name, value in receiver.items()}
         return settings | {
             "store": config.store,

@@ -28,6 +28,7 @@ class Kind(Enum):
     SEGMENT = f"raw/{_WINDOW}/{SEGMENT_NAME}"
     MARKER = f"raw/{_WINDOW}/_registered"
     LATE = f"raw/_late/{SEGMENT_NAME}"
+    QUARANTINE = "quarantine/(?P<dt>[0-9-]{10})T(?P<hour>[0-9]{2})-(?P<id>[0-9]{8})"
     BLOB = f"blobs/{_WINDOW}/(?:{_COMMIT}|[0-9a-f]{{32}})"
     WINDOW_FILE = f"data/windows/{_WINDOW}/{_COMMIT}/{PARQUET_NAME}"
     MERGED_FILE = f"data/parts/{_DAY}/part={_COMMIT}/{PARQUET_NAME}"
@@ -49,7 +50,7 @@ class OwnKey(NamedTuple):
     window: Window
     """The window that the object lies in. For a part, that is its day's start."""
     id: int
-    """The commit that the object was written for, or a schema's id. Zero if it has neither."""
+    """The commit that the object was written for, or else its own number, or else zero."""
     temporary: bool
 
     @property
@@ -64,6 +65,7 @@ class Layout:
         self.root = f"{source}/"
         self.raw = f"{source}/raw/"
         self.late = f"{source}/raw/_late/"
+        self.quarantine = f"{source}/quarantine/"
         self.blobs = f"{source}/blobs/"
         self.data = f"{source}/data/"
         self.windows = f"{source}/data/windows/"
@@ -99,6 +101,9 @@ class Layout:
 
     def new_segment(self, window: Window, now: datetime) -> str:
         return self.raw_window(window) + segment_name(now)
+
+    def quarantined(self, hour: datetime, number: int) -> str:
+        return f"{self.quarantine}{hour:%Y-%m-%dT%H}-{number:08}"
 
     def blobs_of(self, day: datetime) -> str:
         return f"{self.blobs}dt={WindowPartition.of(day).dt}/"

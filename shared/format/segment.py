@@ -38,6 +38,10 @@ class _Line(Event, kw_only=True):
     headers: list[_Header] | None = None  # type: ignore[assignment]
 
 
+class _IdOnly(msgspec.Struct, gc=False):
+    event_id: str
+
+
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(_Line)
 
@@ -95,6 +99,12 @@ def event_blocks(url: str, segment: bytes) -> Iterator[list[Event]]:
     with as_damaged(url, *DECODE_ERRORS):
         for lines in map(_decoder.decode_lines, line_blocks(url, segment)):
             yield list(map(_event, lines))
+
+
+def event_ids(url: str, segment: bytes) -> Iterator[str]:
+    with as_damaged(url, *DECODE_ERRORS):
+        for lines in map(msgspec.json.Decoder(_IdOnly).decode_lines, line_blocks(url, segment)):
+            yield from (line.event_id for line in lines)
 
 
 def _event(line: _Line) -> Event:

@@ -73,6 +73,13 @@ class BodyRedactor:
             body = splice(body, values, REDACTED.encode())
         return body
 
+    def may_change(self, body: bytes) -> bool:
+        """A quick test, which is true of every body that has one of the names or may hide it."""
+        if b"\0" in body or _COMPRESSED.match(body) or self._keys.may_be_in(body):
+            return True
+        spellings = (form for name in self._names for form in (name, quote_plus(name)))
+        return any(spelling.encode() in body for spelling in spellings)
+
     def may_have_missed(self, redacted: bytes) -> bool:
         """Whether the bytes are compressed, or are in another format and have one of the names."""
         if _COMPRESSED.match(redacted):

@@ -67,3 +67,16 @@ async def test_memory_does_not_grow_with_the_events(local):
         stopped = ["sh", "-c", '"$@" 2>&1 | grep -q "stopped at event 0-0:"', "-", *command]
         peaks.append((await asyncio.to_thread(measure, stopped, local.directory)).peak_mib)
     assert peaks[1] < peaks[0] + 200
+
+
+async def test_refused_events_are_listed_and_skipped_only_when_asked(local):
+    local.configure(sources={"copy": SHOP | {"max_body": "100B"}})
+    await local.send(*({"id": id, "text": "x" * 100 * (id in "bd")} for id in "abcde"))
+    command = ["replay", "shop", "--to", f"{local.url}/hooks/copy"]
+    assert "--skip-refused" in (await local.cli(*command, fails=True)).err
+    assert (await local.cli(*command, "--skip-refused")).out.splitlines() == [
+        "Refused with 413: b",
+        "Refused with 413: d",
+        "Replayed 2 events of shop, and skipped 2 that the target refused.",
+    ]
+    assert await local.ids(view="webhook_copy") == ["a", "c", "e"]

@@ -39,7 +39,7 @@ async def test_the_count_is_a_metric(local):
     try:
         await eventually(is_exported, seconds=10)
     finally:
-        await service.close()
+        await service.aclose()
 
 
 async def test_a_later_day_is_compared_again_when_the_shown_row_is_erased(local):

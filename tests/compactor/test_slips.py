@@ -189,7 +189,7 @@ async def test_a_view_that_cannot_be_published_holds_up_only_what_it_still_reads
 
     local.clock.offset = timedelta(0)
     service = CompactorService(local.config, local.store)
-    await service.close()
+    await service.aclose()
     (loop,) = service._loops.values()
     loop.compactor = stuck
     assert overdue(service) > 86400
@@ -284,14 +284,14 @@ async def test_damaged_parquet_is_not_blamed_on_a_late_segment(local, monkeypatc
     await local.damage(state.files[0].key, "cut short")
     key = local.log.layout.late + segment_name(local.clock())
     await local.store.put(key, encode_segment([event_at(local.clock(), "late")]))
-    store_missing, tried = readmit._store_missing, []
+    store_missing, tried = readmit._store_batch, []
 
     async def once(*arguments):
         assert not tried, "the error was taken for the segment's"
         tried.append(True)
         return await store_missing(*arguments)
 
-    monkeypatch.setattr(readmit, "_store_missing", once)
+    monkeypatch.setattr(readmit, "_store_batch", once)
     with pytest.raises(Damaged, match="parquet"):
         await readmit.readmit(local.log, state, await readmit.late_segments(local.log))
 

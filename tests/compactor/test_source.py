@@ -285,4 +285,4 @@ async def test_an_unreadable_segment_is_reported_and_holds_up_no_source(world, c
         world.clock.advance(minutes=6)
         await eventually(lambda: compacted("shop", 2))
     finally:
-        await service.close()
+        await service.aclose()

@@ -17,7 +17,7 @@ import pytest
 from hooklake.receiver import writer
 from hooklake.receiver.fair_reader import FairReader
 from hooklake.receiver.sender import Sender
-from hooklake.receiver.stats import WorkerStats
+from hooklake.receiver.worker_stats import WorkerStats
 from hooklake.shared.store.directory import DirectoryStore
 from tests.support.sockets import head, socket_to
 from tests.support.stores import Switchable

@@ -15,7 +15,7 @@ import tomli_w
 from hooklake.compactor.source import compactor_for
 from hooklake.query.engines import engine_for, fetch
 from hooklake.receiver.service import ReceiverService
-from hooklake.receiver.stats import WorkerStats
+from hooklake.receiver.worker_stats import WorkerStats
 from hooklake.shared.config import parse_config
 from hooklake.shared.event import Event
 from hooklake.shared.lake import Lake

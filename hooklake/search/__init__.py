@@ -1,0 +1,1 @@
+"""Finds events by reading the bucket itself, so that it works while Trino is down."""

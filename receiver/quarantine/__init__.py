@@ -1,0 +1,1 @@
+"""Keeps requests that fail their signature, so that `admit` can check them again."""

@@ -18,22 +18,28 @@ REQUESTS_PER_TURN = 16
 REFUSALS_SHARE, REFUSALS_SLACK_SECONDS = 0.02, 5
 
 
+class Turns:
+    """Lets only a few requests go on in each turn of the event loop.
+
+    A write takes a dozen turns, so a flood that made each turn long would hold up others.
+    """
+
+    def __init__(self, requests_per_turn: int) -> None:
+        self._places = asyncio.Semaphore(requests_per_turn)
+
+    async def wait(self) -> None:
+        async with self._places:
+            await asyncio.sleep(0)
+
+
 class FairReader:
     """Light requests are read on the event loop, and heavy ones by a parser. Both take turns."""
 
     def __init__(self, sender: Sender, parsers: Parsers) -> None:
         self._sender, self._parsers = sender, parsers
         self._loop_turn, self._parser_turn = asyncio.Lock(), asyncio.Lock()
-        self._places = asyncio.Semaphore(REQUESTS_PER_TURN)
+        self.next_turn = Turns(REQUESTS_PER_TURN).wait
         self._paid_until = self._refusals_paid_until = 0.0
-
-    async def next_turn(self) -> None:
-        """Let only a few requests go on in each turn of the event loop.
-
-        A write takes a dozen turns, so a flood that made each turn long would hold up others.
-        """
-        async with self._places:
-            await asyncio.sleep(0)
 
     async def give_way(self, request: Request, connection: ClientConnection) -> None:
         async with connection.droppable(request.body):
@@ -43,8 +49,9 @@ class FairReader:
         started = time.monotonic()
         if self._refusals_paid_until - started > REFUSALS_SLACK_SECONDS:
             return None
+        cpu_before = time.thread_time()
         claimed = self._sender.claimed_id(request)
-        spent = time.monotonic() - started
+        spent = time.thread_time() - cpu_before
         self._refusals_paid_until = max(self._refusals_paid_until, started) + spent / REFUSALS_SHARE
         return claimed
 

@@ -7,7 +7,7 @@ import structlog
 from aiohttp import web
 
 from hooklake.receiver.connections import PLAIN_OK, BodyCutShort, BodyDropped, ClientConnection
-from hooklake.receiver.fair_reader import FairReader
+from hooklake.receiver.fair_reader import FairReader, Turns
 from hooklake.receiver.intake import Intake
 from hooklake.receiver.parsers import Parsed, Parsers
 from hooklake.receiver.quarantine.writer import QuarantineWriter
@@ -27,6 +27,7 @@ from hooklake.receiver.unknown_paths import UnknownPaths
 from hooklake.shared.config.model import ReceiverSettings
 
 RETRY_AFTER_SECONDS = 5
+STRANGERS_PER_TURN = 4
 FULL = "receiver.max_buffer is full"
 WRONG_METHOD = "the method is not among the source's `methods`"
 STATUS = {
@@ -169,9 +170,10 @@ class Hooks:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Hook] = {}
-        self.tokens: set[str] = set()
+        self.secrets: set[str] = set()
         self.unknown_paths = UnknownPaths()
         self._requests_under_way = 0
+        self._strangers = Turns(STRANGERS_PER_TURN)
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         connection: ClientConnection = http.protocol  # type: ignore[assignment]
@@ -196,8 +198,11 @@ class Hooks:
         else:
             connection.release()
             if not (found := path == "/healthz"):
-                self.unknown_paths.count(http.method, path, self.by_name, self.tokens)
+                self.unknown_paths.count(http.method, path, self.by_name, self.secrets)
             response = web.Response(status=200 if found else 404)
+        # A flood of strangers goes no faster than it is answered.
+        if response.status in (401, 404):
+            await self._strangers.wait()
         # Closing sends the client's next request to another replica.
         if connection.server.closing:
             response.force_close()

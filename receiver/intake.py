@@ -49,6 +49,9 @@ class Intake:
         self.stats.count(Counts({outcome: requests}))
         for claimed in claimed_ids:
             claimed = claimed and claimed[:MAX_CLAIMED_ID_LENGTH]
+            # A stranger's escape codes must not reach the terminal that shows the log.
+            if claimed and not claimed.isprintable():
+                claimed = ascii(claimed)[1:-1]
             self.stats.list_refusal(Refusal(time.time(), outcome, reason, claimed))
         self._warn("refused", outcome=outcome.value, reason=reason, claimed_id=claimed)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from itertools import chain
 
 from aiohttp import web
 from prometheus_client import Metric
@@ -91,7 +92,8 @@ class ReceiverService:
             quarantine = self._quarantine_writer(lake, source, intake.stats)
             hooks[source.name] = Hook(sender, intake, quarantine, self._parsers, config.receiver)
         self._close_quarantines()
-        self._hooks.tokens = {token for sender, _ in compiled for token in sender.tokens}
+        secrets = (each.source.secret + each.source.verify_token for each, _ in compiled)
+        self._hooks.secrets = {secret.reveal() for secret in chain(*secrets)}
         self.lake, self._hooks.by_name = lake, hooks
         largest = max((hook.max_body_bytes for hook in hooks.values()), default=0)
         self._server.limit_bytes = max(self._buffer.limit_bytes, 2 * largest)

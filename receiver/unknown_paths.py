@@ -17,9 +17,9 @@ class UnknownPaths:
         self.recent: dict[str, Occurrences] = {}
 
     def count(
-        self, method: str, path: str, names: Collection[str], tokens: Collection[str]
+        self, method: str, path: str, names: Collection[str], secrets: Collection[str]
     ) -> None:
-        """`names` are those of the sources, and `tokens` the secrets that a sender may send."""
+        """`names` and `secrets` are those of all the sources."""
         self.requests += 1
         first, *rest = path.removeprefix("/").split("/", 2)
         is_hook = "hook" in first.lower() or any(each in names for each in (first, *rest))
@@ -28,7 +28,7 @@ class UnknownPaths:
             return
         # What follows a source's name is the place for a token.
         named = 0 if first in names else 1
-        steps = [_shown(step, tokens) for step in (first, *rest[:named])]
+        steps = [_shown(step, secrets) for step in (first, *rest[:named])]
         shown = "/" + "/".join([*steps, *[HIDDEN] * any(rest[named:])])
         self.recent[shown] = seen = self.recent.pop(shown, Occurrences())
         seen.add_one()
@@ -36,8 +36,8 @@ class UnknownPaths:
             del self.recent[next(iter(self.recent))]
 
 
-def _shown(step: str, tokens: Collection[str]) -> str:
+def _shown(step: str, secrets: Collection[str]) -> str:
     if len(step) > MAX_STEP_LENGTH:
         return HIDDEN
     decoded = unquote(step)
-    return HIDDEN if any(token in decoded or token in step for token in tokens) else storable(step)
+    return HIDDEN if any(each in decoded or each in step for each in secrets) else storable(step)

@@ -11,6 +11,19 @@ groups:
         annotations:
           summary: "{{ $labels.source }} answers 401. The status page has the reason."
 
+      - alert: HooklakeQuarantineFull
+        expr: sum by (source) (increase(hooklake_not_quarantined_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The quarantine of {{ $labels.source }} drops requests. Run hooklake admit."
+
+      - alert: HooklakeConfigRefused
+        expr: max(hooklake_config_refused) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A service runs on an old config. The status page has the reason.
+
       - alert: HooklakeSourceSilent
         # Counted from the last event, or from the oldest receiver's start if none has had one.
         expr: |

@@ -1,7 +1,7 @@
 """Finds the quarantined requests that an erasure must take with it."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from hooklake.compactor.rewrites.erase import Identity
@@ -9,15 +9,22 @@ from hooklake.query import conditions
 from hooklake.query.functions import duckdb_dialect
 from hooklake.query.selection import shown_state
 from hooklake.query.unstored import positions_matching
-from hooklake.receiver.quarantine.reader import Place, read_quarantine, remove_from_quarantine
+from hooklake.receiver.quarantine.reader import (
+    BATCH_BYTES,
+    Place,
+    Quarantined,
+    read_quarantine,
+    remove_from_quarantine,
+)
 from hooklake.receiver.sender import Sender
 from hooklake.shared.config import Source
 from hooklake.shared.config.auth import Auth
 from hooklake.shared.errors import HooklakeError, QueryError
-from hooklake.shared.event import Event
+from hooklake.shared.event import Event, size_of
 from hooklake.shared.format.log import SourceLog
 from hooklake.shared.lake import Lake
 from hooklake.shared.names import RelationNames
+from hooklake.shared.threads import in_thread
 
 # With these settings a source reads every request, and needs no secret.
 WITHOUT_PROOF = {"auth": (Auth(type="none"),), "secret": (), "verify_token": (), "handshakes": ()}
@@ -44,21 +51,34 @@ async def search_quarantine(
     async for requests in read_quarantine(log, lake.config.receiver):
         state = await shown_state(lake, source)
         condition = await conditions.of(log, state, key, where, duckdb_dialect(names))
-        events, places = list[Event](), list[Place]()
-        for each in requests:
+        async for events, places in in_thread(_events_of(requests, reader, found)):
             try:
-                events += each.events(reader)
-            except HooklakeError:
-                found.unsearchable.add(each.place)
-            places += [each.place] * (len(events) - len(places))
-        try:
-            matches = await asyncio.to_thread(
-                positions_matching, events, names, state, condition.sql
-            )
-        except QueryError:
-            found.unsearchable.update(places)
-            continue
-        for position, event in enumerate(events):
-            if position in matches or (event.event_id, event.key) in erased:
-                found.matching.add(places[position])
+                matches = await asyncio.to_thread(
+                    positions_matching, events, names, state, condition.sql
+                )
+            except QueryError:
+                found.unsearchable.update(places)
+                continue
+            for position, event in enumerate(events):
+                if position in matches or (event.event_id, event.key) in erased:
+                    found.matching.add(places[position])
     return found
+
+
+def _events_of(
+    requests: list[Quarantined], reader: Sender, found: Found
+) -> Iterator[tuple[list[Event], list[Place]]]:
+    """Events with the place of each, a few at a time, since a small request can inflate."""
+    events, places, size = list[Event](), list[Place](), 0
+    for each in requests:
+        try:
+            own = each.events(reader)
+        except HooklakeError:
+            found.unsearchable.add(each.place)
+            continue
+        events += own
+        places += [each.place] * len(own)
+        if (size := size + size_of(own)) >= BATCH_BYTES:
+            yield events, places
+            events, places, size = [], [], 0
+    yield events, places

@@ -13,6 +13,7 @@ from hooklake.output import OutputFormat, write_rows
 from hooklake.receiver.sender import Sender
 from hooklake.shared.catalog.metastore import Metastore
 from hooklake.shared.config import Source
+from hooklake.shared.config.values import Secret
 from hooklake.shared.errors import ConfigError, Conflict, HooklakeError, InputError
 from hooklake.shared.lake import Lake
 from hooklake.shared.store import Store
@@ -31,6 +32,7 @@ STARTER = """\
 [receiver]
 listen = "127.0.0.1:8000"
 # public_url = "https://hooks.example.com"
+# admin_password = { env = "HOOKLAKE_ADMIN_PASSWORD" }  # turns on the pages that show events
 
 """
 
@@ -52,7 +54,9 @@ async def check(lake: Lake, format: OutputFormat) -> bool:
     checks: dict[str, Callable[[], Awaitable[None]]] = {
         f"source {source.name}": partial(_check_source, lake, source) for source in lake.sources()
     }
-    if any(source.on_outage == "spool" for source in lake.sources()):
+    if password := config.receiver.admin_password:
+        checks["admin_password"] = partial(_check_secret, password)
+    if any(source.on_outage == "spool" or source.quarantine_bytes for source in lake.sources()):
         checks["spool"] = partial(_check_spool, config.receiver.spool)
     checks[f"store {config.store.url}"] = partial(_check_store, lake.store)
     checks |= {
@@ -73,6 +77,10 @@ async def check(lake: Lake, format: OutputFormat) -> bool:
 async def _check_source(lake: Lake, source: Source) -> None:
     if Sender(source).signs_url and not lake.config.receiver.public_url:
         raise ConfigError("this sender signs the URL that it calls: set receiver.public_url")
+
+
+async def _check_secret(secret: Secret) -> None:
+    secret.reveal()
 
 
 async def _check_spool(directory: Path) -> None:

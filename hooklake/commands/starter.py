@@ -38,6 +38,8 @@ def starter_section(preset: str | None) -> str:
     if any(handshake.verify_token for handshake in source.handshakes):
         token = f'{{ env = "{word.upper()}_VERIFY_TOKEN" }}'
         lines.append(f"verify_token = {token}  # make one up, and give it to the sender too")
+    if auth.is_signature:
+        lines.append('# quarantine = "100MiB"  # keeps what a wrong secret refuses, for `admit`')
     if source.signs_url:
         lines.append("# This sender signs the URL that it calls: set public_url under [receiver].")
     return "\n".join(lines) + "\n"

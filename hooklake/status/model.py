@@ -52,11 +52,7 @@ class SourceStatus:
         """Of every receiver that has reported, those that have stopped included."""
         found = [each.stats.sources.get(self.name) for each in self.services.reports if each.stats]
         parts = list(filter(None, found))
-        return (
-            SourceStats.total([each for each in parts if each.replies] or parts[:1])
-            if parts
-            else None
-        )
+        return SourceStats.total([each for each in parts if each.replies]) if parts else None
 
     @cached_property
     def last_hour(self) -> Counts | None:
@@ -138,7 +134,10 @@ class SourceStatus:
                 detail = f"no event for {format_duration(self.now - last)}"
                 yield Finding("warning", "silent", detail)
         elif not (self.stats and self.stats.refusals):
-            yield Finding("warning", "no events yet", f"give the sender {self.url}")
+            detail = f"give the sender {self.url}"
+            if not self.services.config.receiver.public_url:
+                detail = f"set `receiver.public_url` to where the sender can reach {self.url}"
+            yield Finding("warning", "no events yet", detail)
 
 
 @dataclass(frozen=True)

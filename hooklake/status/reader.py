@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import filterfalse
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 
 from hooklake.shared.config import Source
 from hooklake.shared.errors import HooklakeError, Unavailable
-from hooklake.shared.format.window import MINUTE
+from hooklake.shared.format.window import BEGINNING, MINUTE
 from hooklake.shared.lake import Lake
 from hooklake.shared.tasks import Tasks
 from hooklake.status.figures import BucketReader, Figures, Reading
@@ -63,31 +62,26 @@ class _SourceReader:
         self.findings = [NOT_READ]
 
     async def refresh(self, store: _Server, catalog: _Server) -> None:
-        is_first = not self.reading
+        before = self.reading
         if error := await store.error_from(self._read_bucket):
             self.reading, self.findings = None, [Finding("error", "store not readable", error)]
-            return
-        if is_first:
-            self.findings = [VIEW_NOT_CHECKED]
-        error = await catalog.error_from(self._check_view)
-        self.findings = [Finding("error", "view not current", error)] if error else []
+        elif reading := self.reading:
+            if not before or reading.figures.read_at - before.figures.read_at > MINUTE:
+                self.findings = [VIEW_NOT_CHECKED]
+            error = await catalog.error_from(partial(self._check_view, reading))
+            self.findings = [Finding("error", "view not current", error)] if error else []
 
     async def _read_bucket(self) -> None:
         self.reading = await self._bucket.read()
 
-    async def _check_view(self) -> None:
-        if not self.reading:
-            return
-        state = self.reading.state
-        shown, is_up_to_date = await self._publisher.shown(state)
+    async def _check_view(self, reading: Reading) -> None:
+        snapshot = reading.state.snapshot
+        shown, is_up_to_date = await self._publisher.shown(reading.state)
         if shown is None:
             raise HooklakeError("it does not exist: start a receiver or the compactor")
-        if (
-            not is_up_to_date
-            and self.reading.figures.read_at - state.snapshot.committed_at > MINUTE
-        ):
+        if not is_up_to_date and reading.figures.read_at - snapshot.committed_at > MINUTE:
             raise HooklakeError(
-                f"it shows snapshot {shown} of {state.snapshot.id}: see the compactor's log"
+                f"it shows snapshot {shown} of {snapshot.id}: see the compactor's log"
             )
 
 
@@ -116,7 +110,7 @@ class StatusReader:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await asyncio.wait([reports])
-                readings = readings or [self._refresh(each) for each in self._outdated(sources)]
+                readings = readings or [*map(self._refresh, filter(self._is_outdated, sources))]
                 await asyncio.wait([reports, *readings])
 
         now = self._now()
@@ -155,21 +149,19 @@ class StatusReader:
         """By the store's clock, as the reports' times are. It may be unreachable just now."""
         return datetime.now(UTC) + self._clock_offset
 
-    def _outdated(self, sources: list[Source]) -> list[Source]:
-        oldest = self._now() - len(sources) * AGE_PER_SOURCE
+    def _is_current(self, figures: Figures) -> bool:
+        return self._now() - figures.read_at < len(self._sources) * AGE_PER_SOURCE
 
-        def is_current(source: Source) -> bool:
-            reading = self._sources[source.name].reading
-            figures = self._reported(source) or (reading and reading.figures)
-            return bool(figures and figures.read_at >= oldest)
-
-        return list(filterfalse(is_current, sources))
+    def _is_outdated(self, source: Source) -> bool:
+        reading = self._sources[source.name].reading
+        return not (self._reported(source) or (reading and self._is_current(reading.figures)))
 
     def _reported(self, source: Source) -> Figures | None:
-        """A compactor's figures, if they are newer than any that were read here."""
+        """A compactor's figures, if they are current and newer than any that were read here."""
         reading = self._sources[source.name].reading
+        read_at = reading.figures.read_at if reading else BEGINNING
         found = [each.figures[source.name] for each in self._reports if source.name in each.figures]
-        newer = [each for each in found if not reading or each.read_at > reading.figures.read_at]
+        newer = [each for each in found if each.read_at > read_at and self._is_current(each)]
         return max(newer, key=attrgetter("read_at"), default=None)
 
     def _status(self, source: Source, services: Services, is_afresh: bool) -> SourceStatus:

@@ -42,7 +42,8 @@ class Services:
     def findings(self) -> list[Finding]:
         found = []
         if self.store_error:
-            found.append(Finding("error", "store not readable", self.store_error))
+            detail = f"{self.store_error}. Counts of requests may lack other receivers'"
+            found.append(Finding("error", "store not readable", detail))
         elif not self.running_as("receiver"):
             found.append(NO_RECEIVER)
         return [*found, *self._refused_configs(), *self._unknown_urls()]
@@ -53,7 +54,7 @@ class Services:
             if each.config_error:
                 by_reason.setdefault(each.config_error, []).append(f"{each.service} {each.address}")
         for reason, services in by_reason.items():
-            detail = f"{reason}. The last good config is in force on {', '.join(services)}"
+            detail = f"the last good one is in force on {', '.join(services)}, because {reason}"
             yield Finding("error", "config refused", detail)
 
     def _unknown_urls(self) -> Iterator[Finding]:

@@ -22,7 +22,6 @@ from hooklake.shared.config.terms import parse_choice, terms_of
 from hooklake.shared.errors import ConfigError, HooklakeError, Unreadable
 from hooklake.shared.event import Event
 from hooklake.shared.jsonpath import Pattern, parse_path, parse_pattern
-from hooklake.shared.payload.document import storable
 from hooklake.shared.payload.limits import Limits, TooMuch
 from hooklake.shared.payload.reader import GENERATED_ID_PREFIX
 from hooklake.shared.payload.times import EPOCH
@@ -56,13 +55,6 @@ class Sender:
         self._bodies = BodyReader(source)
         self._reply = ReplyTemplate(source.reply) if source.reply else None
 
-    @property
-    def tokens(self) -> list[str]:
-        """The secrets that its requests may hold as they are."""
-        sends_secret = any(not auth.is_signature for auth in self.source.auth)
-        secrets = self.source.verify_token + (self.source.secret if sends_secret else ())
-        return [secret.reveal() for secret in secrets]
-
     def receive(self, request: Request, now: float) -> Reply | list[Event]:
         """The answer to a handshake, or else the events to store: none, for an empty batch.
 
@@ -87,8 +79,7 @@ class Sender:
             for event in self._bodies.read(delivery, EPOCH)[:1]:
                 if not event.event_id.startswith(GENERATED_ID_PREFIX):
                     return event.event_id
-        claimed = self._find_id_header(self._without_body(request))
-        return claimed and storable(claimed)
+        return self._find_id_header(self._without_body(request))
 
     def reply(self, request: Request, status: int) -> Reply | None:
         """What this sender needs to be told with a status. None if the status is enough."""

@@ -6,6 +6,7 @@ import random
 import time
 from contextlib import AsyncExitStack
 
+import msgspec
 import pytest
 
 from hooklake.commands.admit import admit
@@ -48,6 +49,7 @@ async def correct_and_admit(world, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.long_on_trino
 async def test_each_real_event_is_admitted_once_and_no_forged_one(world):
     world.configure(shop=MISTYPED)
     receiver, compactor = (
@@ -129,7 +131,8 @@ async def test_a_flood_costs_few_writes_and_two_receivers_stay_within_the_size(l
             assert {reply.status for reply in await asyncio.gather(*flood)} == {401}
             await local.send({"id": wave}, url=urls[0])
     assert 150 * 1024 < len(await stored_bytes(local, "shop/quarantine/")) <= 200 * 1024
-    assert local.store.requests["swap"] <= 2 * (3 + 1) + 2
+    # Each receiver has its burst and a last write, and any of those may lose a race once.
+    assert local.store.requests["swap"] <= 2 * (3 + 1) * 2
     stats = [each.stats().sources["shop"] for each in receivers]
     assert sum(each.quarantined + each.not_quarantined for each in stats) == 1000
 
@@ -258,3 +261,31 @@ async def test_erase_says_what_it_cannot_search_and_keeps_out_what_was_on_its_wa
     local.configure(receiver={"spool": str(spool)})
     await correct_and_admit(local)
     assert await local.ids() == ["b"]
+
+
+@pytest.mark.long
+async def test_no_odd_value_makes_erase_give_up_on_the_rest(lakehouse):
+    await lakehouse.send({"id": "stored", "n": 1, "code": "1"})
+    await lakehouse.compactor().run(now=True)
+    lakehouse.configure(shop=MISTYPED)
+    await refuse(
+        lakehouse,
+        {"id": "a", "n": 7},
+        {"id": "b", "code": "7"},
+        {"id": "odd", "n": 0.5, "code": "x"},
+    )
+    where = "n > 6 OR CAST(json_extract_scalar(payload, '$.code') AS integer) = 7"
+    await erase(lakehouse.lake, "shop", key=None, where=where, dry_run=False, yes=True, now=False)
+    await correct_and_admit(lakehouse)
+    assert await lakehouse.ids() == ["odd", "stored"]
+
+
+async def test_an_object_in_the_documented_format_is_admitted_beside_a_damaged_one(local, capsys):
+    body, encode = b'{"id": "a"}', msgspec.msgpack.encode
+    request = encode(["POST", b"", [[b"X-Signature", signature(body).encode()]], body])
+    prefix = f"shop/quarantine/{local.clock():%Y-%m-%dT%H}"
+    await local.store.put(f"{prefix}-00000001", encode([[time.time(), request, None]]))
+    await local.store.put(f"{prefix}-00000002", b"cut sho")
+    await correct_and_admit(local)
+    assert await local.ids() == ["a"]
+    assert "Kept 1 request that cannot be read here" in capsys.readouterr().out

@@ -190,7 +190,7 @@ async def test_a_view_that_cannot_be_published_holds_up_only_what_it_still_reads
     local.clock.offset = timedelta(0)
     service = CompactorService(local.config, local.store)
     await service.aclose()
-    (loop,) = service._loops.values()
+    (loop,) = service.loops.values()
     loop.compactor = stuck
     assert overdue(service) > 86400
     loop.compactor = local.compactor()

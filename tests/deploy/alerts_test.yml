@@ -7,6 +7,9 @@ tests:
       - { series: 'hooklake_requests_total{source="ill", outcome="unavailable"}', values: 0+1x30 }
       - { series: 'hooklake_requests_total{source="well", outcome="unauthenticated"}', values: 0+1x30 }
       - { series: 'hooklake_requests_total{source="well", outcome="stored"}', values: 0+99x30 }
+      - { series: 'hooklake_not_quarantined_total{source="ill"}', values: 0+1x30 }
+      - { series: 'hooklake_not_quarantined_total{source="well"}', values: 7x30 }
+      - { series: 'hooklake_config_refused{instance="a"}', values: 1x30 }
       - { series: 'hooklake_receiver_start_timestamp_seconds{instance="a"}', values: 1x30 }
       - { series: 'hooklake_last_event_timestamp_seconds{instance="a", source="ill"}', values: 0x30 }
       - { series: 'hooklake_last_event_timestamp_seconds{instance="a", source="well"}', values: 0+60x30 }
@@ -27,6 +30,8 @@ tests:
         eval_time: 30m
         exp_samples:
           - { labels: '{alertname="HooklakeRefusingSignatures", source="ill"}', value: 1 }
+          - { labels: '{alertname="HooklakeQuarantineFull", source="ill"}', value: 1 }
+          - { labels: '{alertname="HooklakeConfigRefused"}', value: 1 }
           - { labels: '{alertname="HooklakeSourceSilent", source="ill"}', value: 1 }
           - { labels: '{alertname="HooklakeRefusingEvents", source="ill"}', value: 1 }
           - { labels: '{alertname="HooklakeSpoolFilling"}', value: 1 }

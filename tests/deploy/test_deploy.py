@@ -195,7 +195,7 @@ def test_an_install_adds_one_name_and_runs_beside_a_users_own_modules(tmp_path, 
     (record,) = tmp_path.glob("venv/lib/*/site-packages/hooklake-*.dist-info/RECORD")
     installed = {line.partition("/")[0] for line in record.read_text().splitlines()}
     assert installed == {"hooklake", record.parent.name, ".."}  # The last is bin/hooklake.
-    for asset in ("status/page.html", "commands/hive.properties"):
+    for asset in ("pages/templates/base.html", "pages/static/live.js", "commands/hive.properties"):
         assert (record.parents[1] / "hooklake" / asset).read_text()
 
     for module in ("shared/__init__.py", "receiver.py", "compactor.py", "work/signal.py"):

@@ -14,6 +14,9 @@ from hooklake.compactor.delete_timer import DeleteTimer
 from hooklake.compactor.lease import LeaseRecord
 from hooklake.files.audit import repair_registered
 from hooklake.query.registry import Registration
+from hooklake.search.history import event_history
+from hooklake.search.listing import list_events
+from hooklake.search.terms import Query
 from hooklake.shared.event import Body
 from hooklake.shared.format.blob import read_body
 from hooklake.shared.format.columns import PARQUET_COLUMNS
@@ -97,6 +100,11 @@ async def test_it_opens_whole_and_goes_on_receiving_and_compacting(world, sample
         return sorted(rows.keys() - {row["event_id"] for row in recorded["rows"]})
 
     assert await new_events() == []
+    ids = sorted(row["event_id"] for row in recorded["rows"])
+    assert sorted(each.event_id for each in (await list_events(world.log, Query())).events) == ids
+    for row in recorded["rows"]:
+        found = await event_history(world.log, row["event_id"], room=100)
+        assert found.main.event.payload == row["payload"]
     await world.compactor().run()
     assert await new_events() == []
     assert (await world.column("SELECT received_at FROM webhook_shop_typed"))[0].tzinfo

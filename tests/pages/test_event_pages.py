@@ -8,6 +8,7 @@ from aiohttp import encode_basic_auth
 from playwright.async_api import expect
 
 from tests.support.pages import LINES, MARKUP, fact
+from tests.support.servers import free_ports
 from tests.support.world import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.real_time]
@@ -90,6 +91,7 @@ async def test_an_event_is_found_and_shown_with_every_delivery(world, page, look
 
     async def search(text):
         await page.goto(f"{second.admin_url}/sources/shop/events")
+        await expect(page.get_by_label("Id, type or key")).to_be_focused()
         await page.keyboard.type(text)
         async with page.expect_navigation():
             await page.keyboard.press("Enter")
@@ -142,3 +144,17 @@ async def test_the_browser_asks_for_the_password_and_a_compactor_serves_the_page
         page = await browser.new_page(http_credentials={"username": "ann", "password": password})
         assert (await page.goto(compactor.admin_url + PATHS[0])).status == status
         assert ("evt_1" in await page.content()) == (status == 200)
+
+
+async def test_events_are_found_while_trino_is_down(new_world, s3_section, trino_section, page):
+    nowhere = trino_section | {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}
+    async with new_world(store=s3_section, connections={"default": nowhere}) as world:
+        world.configure(receiver={"admin_password": PASSWORD})
+        receiver = await world.start_process("receiver")
+        await world.send({"id": "evt_1"}, url=receiver.url)
+        await page.set_extra_http_headers({"Authorization": encode_basic_auth("", PASSWORD)})
+        await page.goto(f"{receiver.admin_url}/sources/shop")
+        await expect(page.locator("#findings")).to_contain_text("no answer from Trino")
+        await expect(fact(page, "All events")).to_have_text("1")
+        await page.get_by_role("link", name="Find an event").click()
+        await expect(page.locator("#events td").first).to_have_text("evt_1")

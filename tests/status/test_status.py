@@ -1,5 +1,6 @@
 """How recent outcomes are judged, and what a status costs."""
 
+import asyncio
 from contextlib import aclosing
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +16,7 @@ from hooklake.status.reader import StatusReader
 from hooklake.status.reports import ReportReader, new_report, reporting
 from hooklake.status.services import NO_RECEIVER
 from tests.receiver.sender.support import source
-from tests.support.stores import keys_in
+from tests.support.stores import Switchable, keys_in
 from tests.support.world import SHOP, eventually, signature
 
 NOW = datetime(2027, 1, 2, 12, tzinfo=UTC)
@@ -102,3 +103,20 @@ async def test_the_metrics_of_all_workers_say_which_secret_matched(local, monkey
         return all(sample.format(*each) in lines for each in counts)
 
     await eventually(is_counted, seconds=10)
+
+
+async def test_each_kind_of_refusal_lists_its_id_as_printable_text(local):
+    local.configure(shop={"id": "header:X-Id | $.id", "max_body": "100B"})
+    store = Switchable(local.store)
+    await local.start_receiver(store=store)
+    await local.request({"id": "\x1b[2J"}, headers={"X-Signature": "sha256=00"})
+    await local.request("x" * 101, headers={"X-Id": "y" * 201})
+    store.down = True
+    await asyncio.gather(local.request({"id": "a"}), local.request({"id": "b"}))
+    refusals = local.receiver.stats().sources["shop"].refusals
+    assert {each.claimed_id: each.outcome for each in refusals} == {
+        "\\x1b[2J": "unauthenticated",
+        "y" * 200: "too_large",
+        "a": "unavailable",
+        "b": "unavailable",
+    }

@@ -64,7 +64,7 @@ def test_a_request_that_may_hold_a_redacted_value_is_recognised(headers, body, i
         ("stripe", request(b"{no"), None),
         ("stripe", request(b"{}"), None),
         ("github", request(b"{no", {"X-GitHub-Delivery": "d-1"}), "d-1"),
-        ("github", request(b" " * 2**20, {"X-GitHub-Delivery": "d-\udcff"}), "d-\\udcff"),
+        ("github", request(b" " * 2**20, {"X-GitHub-Delivery": "d-2"}), "d-2"),
         ("sendgrid", request(b'[{"sg_event_id": "a"}, {"sg_event_id": "b"}]'), "a"),
     ],
 )

@@ -112,9 +112,10 @@ async def cluster(s3_server, trino_server, tmp_path, request):
         yield Cluster(world, s3, trino)
 
 
-async def test_no_answer_is_wrong_under_kills_and_a_frozen_store(cluster, long):
+@pytest.mark.long
+async def test_no_answer_is_wrong_under_kills_and_a_frozen_store(cluster):
     async def faults():
-        deadline = time.monotonic() + (180 if long else 30)
+        deadline = time.monotonic() + 180
         for turn in count():
             await (cluster.freeze_the_store() if turn % 6 == 2 else cluster.kill_a_service())
             if turn % 4 == 0:  # more swaps than one a minute

@@ -65,7 +65,10 @@ def _deliveries(log: SourceLog, state: State, rows: pa.Table) -> list[StoredDeli
         is_hidden = row["duplicate"] if is_compacted else repeats
         delivery = StoredDelivery(_event(row), window, is_compacted, is_hidden, differs=False)
         # A receiver may write one request twice, and that is still one delivery.
-        deliveries.setdefault((row["received_at"], row["content_hash"]), delivery)
+        if (
+            request := (row["received_at"], row["content_hash"])
+        ) not in deliveries or not is_hidden:
+            deliveries[request] = delivery
     _, shown_content = min(deliveries, key=lambda each: deliveries[each].is_hidden)
     for (_, content), delivery in deliveries.items():
         delivery.differs = content != shown_content

@@ -1,10 +1,9 @@
 """A source's quarantine: requests that failed their signature, kept outside every view."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
-from itertools import accumulate
 
 import msgspec
 
@@ -38,21 +37,18 @@ class Quarantine:
         return {each: key async for each, key in self._log.own_objects(self._log.layout.quarantine)}
 
     async def add(self, records: Sequence[Record], limit_bytes: int) -> int:
-        """Store, in one object, as many as there is room for. Return how many that is."""
-        sizes = [*accumulate(len(each.request) + RECORD_OVERHEAD_BYTES for each in records)]
+        """Store, in one object, those that there is room for. Return how many that is."""
         # Two writers that have seen the same room choose the same key, so only one gets it.
         while True:
             objects, hour = await self.objects(), window_at(await self._store.now(), HOUR)
             room = limit_bytes - sum(entry.size for entry in objects)
-            if not (fitting := sum(size <= room for size in sizes)):
+            if not (fitting := list(_fitting(records, room))):
                 return 0
             last = max(((key.window, key.id) for key in objects.values()), default=(BEGINNING, 0))
             key = self._log.layout.quarantined(max(hour, last[0]), last[1] + 1)
             with suppress(Conflict):
-                await self._store.swap(
-                    key, msgspec.msgpack.encode(records[:fitting]), expected=None
-                )
-                return fitting
+                await self._store.swap(key, msgspec.msgpack.encode(fitting), expected=None)
+                return len(fitting)
 
     async def read(self, key: str) -> list[Record]:
         """An object that has been damaged reads as one record, whose request cannot be read."""
@@ -75,3 +71,11 @@ class Quarantine:
         objects = (await self.objects()).items()
         if old := [entry.key for entry, key in objects if now >= key.window + HOUR + KEPT_FOR]:
             await self._store.delete(old)
+
+
+def _fitting(records: Sequence[Record], room: int) -> Iterator[Record]:
+    """One that is too large does not keep out the smaller ones after it."""
+    for record in records:
+        if (size := len(record.request) + RECORD_OVERHEAD_BYTES) <= room:
+            room -= size
+            yield record

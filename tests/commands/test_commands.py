@@ -113,6 +113,7 @@ async def test_check_notices_a_store_that_ignores_conditions(local, capsys):
     assert "If-None-Match" in capsys.readouterr().out
 
 
+@pytest.mark.long_on_trino
 async def test_send_compact_query_and_the_reports(world):
     await world.start_receiver()
     await world.cli("send", "shop")

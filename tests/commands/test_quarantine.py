@@ -13,7 +13,7 @@ from hooklake.commands.admit import admit
 from hooklake.commands.erase import erase
 from hooklake.receiver.quarantine import writer
 from hooklake.shared.errors import ConfigError, InputError, StoreUnavailable
-from hooklake.shared.format.quarantine import Quarantine
+from hooklake.shared.format.quarantine import Quarantine, Record
 from tests.support.stores import Switchable, keys_in
 from tests.support.world import SECRET, SHOP, eventually, signature
 
@@ -289,3 +289,9 @@ async def test_an_object_in_the_documented_format_is_admitted_beside_a_damaged_o
     await correct_and_admit(local)
     assert await local.ids() == ["a"]
     assert "Kept 1 request that cannot be read here" in capsys.readouterr().out
+
+
+async def test_a_request_that_does_not_fit_leaves_the_room_to_later_ones(local):
+    quarantine, small = Quarantine(local.log), Record(0, b"small")
+    assert await quarantine.add([Record(0, b"x" * 1000), small], limit_bytes=1000) == 1
+    assert [await quarantine.read(key) for key, _ in await quarantine.objects()] == [[small]]

@@ -168,7 +168,8 @@ async def test_the_same_holds_on_trino(lakehouse, kind, how, capsys):
 
 
 def test_those_are_all_the_kinds_that_hold_anything():
-    holding = {kind.value.split("/")[0] for kind in Kind} - {"aside", Kind.MUTABLE.value}
+    outside_the_views = {"aside", "quarantine", Kind.MUTABLE.value}
+    holding = {kind.value.split("/")[0] for kind in Kind} - outside_the_views
     assert holding <= {pattern.split("/")[0] for pattern, _ in OBJECTS.values()}
 
 

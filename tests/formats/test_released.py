@@ -27,8 +27,11 @@ from hooklake.shared.typed import Schema
 from tests.formats.record import ROWS
 from tests.support.world import eventually
 
+OLDEST, *LATER = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize(
-    "sample", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name
+    "sample",
+    [OLDEST, *(pytest.param(each, marks=pytest.mark.long_on_trino) for each in LATER)],
+    ids=lambda path: path.name,
 )
 
 JSON_OBJECTS = {

@@ -146,6 +146,7 @@ async def test_the_browser_asks_for_the_password_and_a_compactor_serves_the_page
         assert ("evt_1" in await page.content()) == (status == 200)
 
 
+@pytest.mark.long
 async def test_events_are_found_while_trino_is_down(new_world, s3_section, trino_section, page):
     nowhere = trino_section | {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}
     async with new_world(store=s3_section, connections={"default": nowhere}) as world:

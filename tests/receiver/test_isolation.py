@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from hooklake.receiver import writer
-from hooklake.receiver.fair_reader import FairReader
+from hooklake.receiver.fair_reader import FairReader, Turns
 from hooklake.receiver.sender import Sender
 from hooklake.receiver.worker_stats import WorkerStats
 from hooklake.shared.store.directory import DirectoryStore
@@ -89,10 +89,8 @@ async def test_slow_requests_on_the_event_loop_leave_time_for_another_source(loc
 
 
 async def test_a_body_in_tiny_chunks_is_read_a_few_thousand_at_a_turn(local, monkeypatch):
-    next_turn, turns = FairReader.next_turn, []
-    monkeypatch.setattr(
-        FairReader, "next_turn", lambda reader: turns.append(1) or next_turn(reader)
-    )
+    wait, turns = Turns.wait, []
+    monkeypatch.setattr(Turns, "wait", lambda each: turns.append(1) or wait(each))
     await local.start_receiver()
     body = json.dumps({"id": "a", "text": "x" * 40_000}).encode()
     chunked = head(body).replace(b"Content-Length: %d" % len(body), b"Transfer-Encoding: chunked")

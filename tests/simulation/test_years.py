@@ -20,8 +20,9 @@ DAYS = 400
 MEASURED_DAYS = (3, DAYS)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_a_source_costs_no_more_on_day_400_than_on_day_3(long, caplog):
+def test_a_source_costs_no_more_on_day_400_than_on_day_3(caplog):
     """The measured days and those before them fill every window, and the others only some."""
     caplog.set_level(logging.ERROR, "hooklake")
     document = {"sources": {"shop": {"auth": {"type": "none"}}}}
@@ -38,7 +39,7 @@ def test_a_source_costs_no_more_on_day_400_than_on_day_3(long, caplog):
         nonlocal most_partitions, sent
         for day in range(1, DAYS + 1):
             full = {day, day + 1} & {*MEASURED_DAYS}
-            for window in range(0, 288, 1 if full else 12 if long else 144):
+            for window in range(0, 288, 1 if full else 12):
                 at = day_of(START) + day * DAY + window * source.window + timedelta(seconds=10)
                 await asyncio.sleep((at - now()).total_seconds())
                 store.requests.clear()

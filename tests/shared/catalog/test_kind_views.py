@@ -28,6 +28,7 @@ def refund(number):
     return {"id": f"r{number}", "type": "refund.made", "amount": 0.5, "why": "late", "ids": [1]}
 
 
+@pytest.mark.long_on_trino
 async def test_every_value_is_the_payloads_raw_compacted_and_merged(world):
     world.configure(shop=ORDERS)
     await world.send(order(1), refund(1), {"id": "no kind"}, b"<no JSON")

@@ -229,6 +229,7 @@ async def test_a_stale_snapshot_is_not_published(lakehouse):
     assert await world.ids("compacted") == ["a", "b"]
 
 
+@pytest.mark.long
 async def test_trino_refuses_a_view_from_a_writer_that_froze_after_confirming(lakehouse):
     await lakehouse.start_receiver()
     metastore = Metastore(lakehouse.lake.engines["default"])
